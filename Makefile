@@ -1,0 +1,38 @@
+# Every target sets up .venv first. In an active conda environment, pass VENV=$CONDA_PREFIX.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+READY := $(VENV)/.advgeom-ready
+LAB_SETTINGS := $(VENV)/share/jupyter/lab/settings/overrides.json
+
+# Jupyter starts kernels as `python`, found on the PATH.
+export PATH := $(BIN):$(PATH)
+
+.PHONY: book test lab lint setup clean
+
+book: setup
+	"$(BIN)/jupyter-book" build . --all --warningiserror --keep-going --nitpick
+
+test: setup
+	"$(BIN)/pytest" $(ARGS)
+
+lab: setup
+	mkdir -p "$(dir $(LAB_SETTINGS))"
+	cp book/lab-settings.json "$(LAB_SETTINGS)"
+	"$(BIN)/jupyter" lab book/index.md $(ARGS)
+
+lint: setup
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/python" tests/book/lint_cells.py
+	"$(BIN)/mypy"
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	test -x "$(BIN)/python" || $(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[book,test]"
+	touch "$@"
+
+clean:
+	rm -rf _build

@@ -1,0 +1,23 @@
+"""The built-in samples, and loaders for the public data sets that the papers use."""
+
+from advgeom.data.builtin import Sentence, fashion_sample, sentences
+from advgeom.data.datasets import (
+    load_caltech101,
+    load_cifar10,
+    load_fashion_mnist,
+    load_kmnist,
+    load_phrasebank,
+)
+from advgeom.data.images import Images
+
+__all__ = [
+    "Images",
+    "Sentence",
+    "fashion_sample",
+    "load_caltech101",
+    "load_cifar10",
+    "load_fashion_mnist",
+    "load_kmnist",
+    "load_phrasebank",
+    "sentences",
+]

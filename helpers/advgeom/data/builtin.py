@@ -1,0 +1,42 @@
+"""The small samples that ship in the package, on which every live cell of the book runs."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from advgeom import _checks as check
+from advgeom.data.datasets import FASHION_CLASSES
+from advgeom.data.images import Images, read_idx
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """A financial sentence, its sentiment, and rewordings meant to say the same thing."""
+
+    text: str
+    label: str
+    paraphrases: tuple[str, ...]
+
+
+def sentences() -> list[Sentence]:
+    """60 sentences with 24 paraphrases each. All are model-written and model-labelled."""
+    return [
+        Sentence(row["text"], row["label"], tuple(row["paraphrases"]))
+        for path in sorted((SAMPLES / "sentences").glob("*.json"))
+        for row in json.loads(path.read_text(encoding="utf-8"))
+    ]
+
+
+def fashion_sample(split: str = "train") -> Images:
+    """The first 5,000 training or 2,000 test images of Fashion-MNIST (Zalando SE, MIT licence)."""
+    check.choice("split", split, "train", "test")
+    images, labels = (
+        read_idx(SAMPLES / "fashion-mnist" / f"{split}-{kind}.idx.xz")
+        for kind in ("images", "labels")
+    )
+    source = f"Fashion-MNIST {split}, the first {len(labels):,} images"
+    return Images(images[:, None], labels.astype(np.int64), FASHION_CLASSES, source)

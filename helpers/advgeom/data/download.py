@@ -1,0 +1,48 @@
+"""Find an official file, or download it, and check its checksum before anything opens it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pooch
+
+from advgeom.data.cache import cache_folder
+
+
+@dataclass(frozen=True)
+class Download:
+    """An official file. ``name`` is its path inside ``ADVGEOM_DATA`` or the cache."""
+
+    name: str
+    url: str
+    checksum: str  # "algorithm:digest"
+
+
+def local_file(name: str) -> Path | None:
+    """The file or folder ``name`` inside ``ADVGEOM_DATA``, if there is one."""
+    if not (setting := os.environ.get("ADVGEOM_DATA")):
+        return None
+    folder = Path(setting).expanduser()
+    if not folder.is_dir():
+        raise ValueError(f"ADVGEOM_DATA is set to {folder}, which is not a folder")
+    return folder / name if (folder / name).exists() else None
+
+
+def fetch(file: Download) -> Path:
+    """The verified file: from ``ADVGEOM_DATA``, the cache or its address."""
+    if path := local_file(file.name):
+        algorithm, digest = file.checksum.split(":")
+        if not path.is_file() or pooch.file_hash(str(path), algorithm) != digest:
+            raise ValueError(f"{path} does not have the checksum of {file.url}: download it again")
+        return path
+    path = cache_folder() / "downloads" / file.name
+    try:
+        downloader = pooch.HTTPDownloader(timeout=60)
+        pooch.retrieve(file.url, file.checksum, path.name, path.parent, downloader=downloader)
+    except (OSError, ValueError) as error:
+        cause = "wrong checksum" if type(error) is ValueError else type(error).__name__
+        raise ValueError(
+            f"could not download {file.url} ({cause}): "
+            f"save it as {file.name} in a folder, and set ADVGEOM_DATA to that folder"
+        ) from error
+    return path

@@ -1,0 +1,8 @@
+"""Paper 1 on real transformers: the target, the proxy, and the charts that join them."""
+
+from advgeom.text.builtin import builtin_clouds
+from advgeom.text.charts import Chart, cloud_chart
+from advgeom.text.encoders import Proxy, Target
+from advgeom.text.soft_tokens import SoftTokens
+
+__all__ = ["Chart", "Proxy", "SoftTokens", "Target", "builtin_clouds", "cloud_chart"]

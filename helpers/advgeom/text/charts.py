@@ -1,0 +1,37 @@
+"""Local charts: q ways of changing one text, as the target and the proxy each see them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from advgeom._checks import Floats
+from advgeom.text.encoders import Proxy, Target
+from advgeom.theory.pencil import Pencil
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """The first-order picture of one text."""
+
+    z: Floats
+    """The target's embedding at the origin of the chart."""
+    J_M: Floats
+    """The target's Jacobian, d_M × q."""
+    J_P: Floats
+    """The proxy's Jacobian, d_P × q."""
+
+    def pencil(self, ridge: float = 1e-3) -> Pencil:
+        """The chart's pencil, with the ridge relative to the mean eigenvalue of B."""
+        return Pencil.with_relative_ridge(self.J_M, self.J_P, ridge)
+
+
+def cloud_chart(text: str, paraphrases: Iterable[str], target: Target, proxy: Proxy) -> Chart:
+    """The paraphrase-cloud chart (section 8.3): column k is the move to paraphrase k.
+
+    The two models need not share a vocabulary. Repeated paraphrases are allowed, and one that
+    equals ``text`` gives a column of zeros.
+    """
+    texts = [text] if isinstance(paraphrases, str) else [text, *paraphrases]
+    if len(texts) == 1:
+        raise ValueError("paraphrases must be a non-empty list of strings")
+    M, P = target.embed(texts), proxy.embed(texts)
+    return Chart(M[0], (M[1:] - M[0]).T, (P[1:] - P[0]).T)

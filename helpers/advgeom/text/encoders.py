@@ -1,0 +1,189 @@
+"""The two embedders of paper 1: the target under attack and the proxy that judges meaning."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import torch
+import transformers
+from sentence_transformers import SentenceTransformer
+
+from advgeom._checks import Floats
+from advgeom._torch import last_linear_call
+
+TARGET = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+PROXY = "sentence-transformers/all-MiniLM-L6-v2"
+BATCH = 32
+# Forward-mode differentiation is not implemented for the fused attention kernels.
+LOADING: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32}
+
+
+class Encoder(ABC):
+    """A transformer that maps a text, or its token embeddings, to one vector."""
+
+    name: str
+    model: Any
+    tokenizer: Any
+    max_tokens: int
+    table: torch.nn.Embedding
+    """The token embeddings."""
+
+    @abstractmethod
+    def _forward(self, **inputs: torch.Tensor) -> torch.Tensor:
+        """The embeddings of a tokenised batch."""
+
+    def token_ids(self, text: str) -> tuple[int, ...]:
+        """The tokens of ``text``, special ones included. A text is never cut to fit."""
+        if not isinstance(text, str) or not text.strip():
+            raise ValueError(f"a text must be a non-empty string, not {text!r}")
+        ids = self.tokenizer(text, truncation=False, verbose=False)["input_ids"]
+        if len(ids) > self.max_tokens:
+            raise ValueError(
+                f"the text starting {text[:30]!r} has {len(ids)} tokens, "
+                f"but {self.name} reads at most {self.max_tokens}"
+            )
+        return tuple(ids)
+
+    @torch.no_grad()
+    def embed(self, texts: Iterable[str]) -> Floats:
+        """One row for each text. Texts with the same tokens get identical rows."""
+        if isinstance(texts, str):
+            raise ValueError("texts must be a list of strings, not one string")
+        tokens = [self.token_ids(text) for text in texts]
+        if not tokens:
+            raise ValueError("texts is empty")
+        distinct = sorted(dict.fromkeys(tokens), key=len)  # similar lengths need little padding
+        rows: dict[tuple[int, ...], np.ndarray] = {}
+        for start in range(0, len(distinct), BATCH):
+            batch = distinct[start : start + BATCH]
+            padded = self.tokenizer.pad(
+                {"input_ids": [list(ids) for ids in batch]}, return_tensors="pt"
+            )
+            vectors = self._forward(**padded.to(self.table.weight.device))
+            rows.update(zip(batch, vectors.cpu().numpy(), strict=True))
+        return np.array([rows[ids] for ids in tokens], dtype=np.float64)
+
+    def from_tokens(self, x: torch.Tensor) -> torch.Tensor:
+        """The embedding of one sequence of token embeddings, L × h, as a differentiable map."""
+        mask = torch.ones(1, len(x), dtype=torch.long, device=x.device)
+        return self._forward(inputs_embeds=x[None], attention_mask=mask)[0]
+
+    def jacobian(self, x: Floats, tangents: Floats) -> tuple[Floats, Floats]:
+        """The embedding at ``x`` (L × h), and its d × q derivative along q × L × h tangents."""
+        weight = self.table.weight
+        point, directions = (torch.as_tensor(a).to(weight) for a in (x, tangents))
+
+        def push(direction: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            return torch.func.jvp(self.from_tokens, (point,), (direction,))
+
+        value, columns = torch.func.vmap(push, chunk_size=BATCH)(directions)
+        return value[0].double().cpu().numpy(), columns.T.double().cpu().numpy()
+
+
+class Target(Encoder):
+    """A Hugging Face sequence classifier, split into an embedding z and the logits Wz + b.
+
+    The embedding is whatever the model's last linear layer reads, so ``W`` and ``b`` are the
+    deployed head itself.
+
+    Args:
+        model: A Hub name or a folder.
+        device: Where to run it.
+    """
+
+    def __init__(self, model: str | Path = TARGET, device: str = "cpu") -> None:
+        self.name = str(model)
+        with _loading(self.name):
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                model, trust_remote_code=False
+            )
+            self.model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+                model, output_loading_info=True, trust_remote_code=False, **LOADING
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise ValueError(f"{self.name} is not a trained classifier: it lacks {missing[0]}")
+        self.model.to(device).eval().requires_grad_(False)
+        self.table = self.model.get_input_embeddings()
+        config = self.model.config
+        self.max_tokens = min(
+            self.tokenizer.model_max_length, getattr(config, "max_position_embeddings", 10**9)
+        )
+        self.labels = tuple(config.id2label[i].lower() for i in range(config.num_labels))
+
+        with last_linear_call(self.model) as calls:
+            logits = self.model(**self.tokenizer("a probe", return_tensors="pt").to(device)).logits
+        head, z = calls[0]
+        if len(self.labels) < 2 or z.ndim != 2 or not torch.allclose(head(z), logits):
+            raise ValueError(f"{self.name} does not end in an affine head over two or more classes")
+        self.W: Floats = head.weight.double().cpu().numpy()
+        self.b: Floats = head(torch.zeros_like(z))[0].double().cpu().numpy()
+
+    def _forward(self, **inputs: torch.Tensor) -> torch.Tensor:
+        with last_linear_call(self.model) as calls:
+            self.model(**inputs)
+        return calls[0][1]
+
+    def logits(self, texts: Iterable[str]) -> Floats:
+        """Wz + b for each text."""
+        return self.embed(texts) @ self.W.T + self.b
+
+    def predict(self, texts: Iterable[str]) -> list[str]:
+        """The name of each text's class, in lower case."""
+        return [self.labels[i] for i in self.logits(texts).argmax(axis=1)]
+
+    def readout(self, label: str, rival: str) -> tuple[Floats, float]:
+        """The unit vector w and bias b whose score wᵀz + b is positive where ``label`` leads."""
+        names = label.lower(), rival.lower()
+        if names[0] == names[1] or not set(names) <= set(self.labels):
+            raise ValueError(f"label and rival must be two of {self.labels}, not {names}")
+        i, j = map(self.labels.index, names)
+        length = np.linalg.norm(self.W[i] - self.W[j])
+        return (self.W[i] - self.W[j]) / length, float((self.b[i] - self.b[j]) / length)
+
+
+class Proxy(Encoder):
+    """A sentence-transformers model, with its embeddings scaled to unit length.
+
+    Args:
+        model: A Hub name or a folder.
+        device: Where to run it.
+    """
+
+    def __init__(self, model: str | Path = PROXY, device: str = "cpu") -> None:
+        self.name = str(model)
+        with _loading(self.name):
+            self.model = SentenceTransformer(self.name, device=device, model_kwargs=dict(LOADING))
+        if self.model.prompts.get(self.model.default_prompt_name):
+            raise ValueError(f"{self.name} puts a prompt before each text, which is not supported")
+        self.model.eval().requires_grad_(False)
+        self.tokenizer, self.max_tokens = self.model.tokenizer, self.model.max_seq_length
+        self.table = self.model[0].auto_model.get_input_embeddings()
+
+    def _forward(self, **inputs: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.normalize(self.model(inputs)["sentence_embedding"], dim=-1)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    """Load a model without progress bars or notices, and explain a failure in one line."""
+    logs = (transformers.logging, huggingface_hub.logging)
+    levels, bars = [log.get_verbosity() for log in logs], logs[0].is_progress_bar_enabled()
+    for log in logs:
+        log.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"cannot load the model {name}: give a model's folder, or a Hub name that is in the "
+            f"cache or can be downloaded ({str(error).strip().splitlines()[0]})"
+        ) from error
+    finally:
+        for log, level in zip(logs, levels, strict=True):
+            log.set_verbosity(level)
+        if bars:
+            transformers.logging.enable_progress_bar()

@@ -1,0 +1,125 @@
+"""The entropic Gromov-Wasserstein discrepancy (paper 2, Definition 6 and appendix F)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import entr
+
+from advgeom import _checks as check
+from advgeom._checks import Floats
+from advgeom.theory._transport import entropic_plan
+
+TOLERANCE = 1e-9  # on the change of the plan in one step, as in POT
+
+
+@dataclass(frozen=True)
+class GWResult:
+    """The solution of one problem, or arrays with one entry for each problem of a batch."""
+
+    energy: Any
+    """Σ (C1[i, k] − C2[j, l])² T[i, j] T[k, l] for the plan T. This is the number POT returns."""
+    value: Any
+    """The paper's objective, which is the energy plus ε · KL(T ‖ p ⊗ q)."""
+    plan: Floats
+    """The coupling T."""
+    converged: Any
+    """Whether the plan has the right marginals and is a fixed point of the iteration."""
+
+
+def entropic_gw(
+    C1: ArrayLike,
+    C2: ArrayLike,
+    p: ArrayLike | None = None,
+    q: ArrayLike | None = None,
+    epsilon: float = 0.5,
+    *,
+    init: ArrayLike | None = None,
+    max_iter: int = 1000,
+) -> GWResult:
+    """Compare two weighted metric spaces, or a batch of pairs, by entropic GW.
+
+    This is the iteration of Peyré, Cuturi and Solomon (2016), as in POT: linearise the energy,
+    solve an entropic transport problem, repeat. The objective is not convex, so the result is a
+    stationary point and an upper bound on the minimum. If all points of one space look alike, the
+    default start is itself stationary; ``init`` breaks that symmetry.
+
+    Args:
+        C1, C2: Symmetric distance matrices, n × n and m × m.
+        p, q: Weights that sum to 1, uniform by default. Zeros are allowed.
+        epsilon: The weight of the KL term, the paper's λ.
+        init: The n × m plan to start from, p ⊗ q by default.
+        max_iter: The most linearisations to try.
+
+    Any of the arrays may have a leading batch axis; the others are then shared by all problems.
+
+    >>> line = np.array([[0, 1, 3], [1, 0, 2], [3, 2, 0]])
+    >>> round(entropic_gw(line, 50 * line).energy, 2)
+    7469.78
+    """
+    epsilon, max_iter = check.positive("epsilon", epsilon), check.integer("max_iter", max_iter)
+    C1, C2 = _distances("C1", C1), _distances("C2", C2)
+    if abs(C1).max() * abs(C2).max() > 1e250 * epsilon:
+        raise ValueError("epsilon is too small for these distances: their ratio would overflow")
+    n, m = C1.shape[-1], C2.shape[-1]
+    p, q = _weights("p", p, n), _weights("q", q, m)
+    start = np.zeros((n, m)) if init is None else check.array("init", init)
+    if start.shape[-2:] != (n, m) or start.ndim > 3 or start.min() < 0:
+        raise ValueError(f"init must be a non-negative {n} × {m} plan, or a batch of them")
+    batches = {C1.shape[:-2], C2.shape[:-2], p.shape[:-1], q.shape[:-1], start.shape[:-2]} - {()}
+    if len(batches) > 1:
+        raise ValueError(f"C1, C2, p, q and init have different batch sizes: {sorted(batches)}")
+    (size,) = next(iter(batches), (1,))
+    C1, C2 = np.broadcast_to(C1, (size, n, n)), np.broadcast_to(C2, (size, m, m))
+    p, q = np.broadcast_to(p, (size, n)), np.broadcast_to(q, (size, m))
+    plan = p[:, :, None] * q[:, None, :] if init is None else start + np.zeros((size, n, m))
+
+    todo = np.arange(size)
+    for _ in range(max_iter):
+        # The energy's gradient, less the terms that are constant along a row or a column.
+        previous = plan[todo]
+        gradient = -4 * C1[todo] @ previous @ C2[todo]
+        plan[todo] = current = entropic_plan(gradient / epsilon, p[todo], q[todo])
+        todo = todo[np.linalg.norm(current - previous, axis=(1, 2)) > TOLERANCE]
+        if not todo.size:
+            break
+
+    rows, columns = plan.sum(axis=2), plan.sum(axis=1)
+    converged = np.maximum(abs(rows - p).max(axis=1), abs(columns - q).max(axis=1)) < TOLERANCE
+    converged[todo] = False
+    energy = np.maximum(
+        np.einsum("bi,bik,bk->b", rows, C1**2, rows)
+        + np.einsum("bj,bjl,bl->b", columns, C2**2, columns)
+        - 2 * np.sum(C1 @ plan @ C2 * plan, axis=(1, 2)),
+        0,
+    )
+    kl = entr(rows).sum(axis=1) + entr(columns).sum(axis=1) - entr(plan).sum(axis=(1, 2))
+    value = energy + epsilon * np.maximum(kl, 0)
+    if batches:
+        return GWResult(energy, value, plan, converged)
+    return GWResult(energy.item(), value.item(), plan[0], converged.item())
+
+
+def _distances(name: str, value: ArrayLike) -> Floats:
+    C = check.array(name, value)
+    if C.ndim not in (2, 3) or C.shape[-1] != C.shape[-2]:
+        raise ValueError(f"{name} must be a square matrix or a batch of them, not {C.shape}")
+    largest = abs(C).max(axis=(-2, -1), keepdims=True)
+    if largest.max() > 1e100:
+        raise ValueError(f"{name} has entries above 1e100: rescale it")
+    if (abs(C - C.mT) > 1e-5 * largest).any():
+        raise ValueError(f"{name} must be symmetric: pass distances, not coordinates")
+    return (C + C.mT) / 2
+
+
+def _weights(name: str, value: ArrayLike | None, length: int) -> Floats:
+    if value is None:
+        return np.full(length, 1 / length)
+    weights = check.array(name, value)
+    if weights.ndim not in (1, 2) or weights.shape[-1] != length:
+        raise ValueError(f"{name} must hold {length} weights a problem, not shape {weights.shape}")
+    total = weights.sum(axis=-1, keepdims=True)
+    if weights.min() < 0 or abs(total - 1).max() > 1e-5:
+        raise ValueError(f"{name} must be non-negative and sum to 1")
+    return weights / total

@@ -1,0 +1,158 @@
+"""The matrix pencil of two embedders' Jacobians (paper 1, sections 2 and 3)."""
+
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advgeom import _checks as check
+from advgeom._checks import Floats
+
+
+class Pencil:
+    """The pencil (A, B) with A = J_MᵀJ_M and B = J_PᵀJ_P + νI.
+
+    Everything comes from an SVD of ``J_P`` in float64. B is never formed, since that would square
+    its condition number. Where B is singular, a direction that moves the target at no proxy cost
+    makes the affected quantities ``inf``, and a direction that moves neither model is ignored.
+
+    Args:
+        J_M: The target's Jacobian, d_M × q.
+        J_P: The proxy's Jacobian, d_P × q.
+        nu: The absolute ridge ν. See :meth:`with_relative_ridge` for the paper's choice.
+
+    >>> pencil = Pencil([[2, 0], [0, 3]], [[1, 0], [0, 2]])
+    >>> pencil.lambda_star, pencil.sigma([0, 1]), pencil.flip_budget([1, 1], [0, 1], 0.5)
+    (4.0, 2.25, 1.0)
+    """
+
+    def __init__(self, J_M: ArrayLike, J_P: ArrayLike, nu: float = 0.0) -> None:
+        J_M = check.array("J_M", J_M, None, None)
+        self._d, q = J_M.shape
+        J_P = check.array("J_P", J_P, None, q)
+        self.nu = check.number("nu", nu, low=0)
+
+        _, singular, Vt = np.linalg.svd(J_P, full_matrices=len(J_P) < q)
+        rounding = np.finfo(float).eps * max(self._d, *J_P.shape)
+        cutoff = rounding * singular[0]
+        cost = np.pad(np.where(singular > cutoff, singular, 0), (0, q - len(singular)))
+        cost = np.hypot(cost, np.sqrt(self.nu))
+
+        # Columns: a B-orthonormal basis of the directions with a cost, and a basis of ker B.
+        self._paid, self._free = Vt[cost > 0].T / cost[cost > 0], Vt[cost == 0].T
+        self._whitened = J_M @ self._paid
+        self._leak = J_M @ self._free
+        # The computed kernel is off by rounding, which alone moves the target by up to this.
+        self._noise = 10 * (cutoff * _norm(self._whitened) + rounding * _norm(J_M))
+
+    @classmethod
+    def with_relative_ridge(cls, J_M: ArrayLike, J_P: ArrayLike, ridge: float = 1e-3) -> Self:
+        """The pencil with ν = ridge · tr(J_PᵀJ_P) / q, as in the paper's section 8.1."""
+        J_P = check.array("J_P", J_P, None, None)
+        return cls(J_M, J_P, check.number("ridge", ridge, low=0) * np.sum(J_P**2) / J_P.shape[1])
+
+    @cached_property
+    def _unbounded(self) -> Floats:
+        """An orthonormal basis of the target moves that cost nothing."""
+        U, singular, _ = np.linalg.svd(self._leak, full_matrices=False)
+        return U[:, singular > self._noise]
+
+    @property
+    def spectrum(self) -> Floats:
+        """All q generalised eigenvalues, largest first. A direction moving neither model has 0."""
+        free = self._unbounded
+        bounded = self._whitened - free @ (free.T @ self._whitened)
+        values = np.r_[np.full(free.shape[1], np.inf), np.linalg.svdvals(bounded) ** 2][: self._d]
+        return np.pad(values, (0, len(self._paid)))[: len(self._paid)]
+
+    @property
+    def lambda_star(self) -> float:
+        """λ*, the largest squared target move per unit of squared proxy budget."""
+        return float(self.spectrum[0])
+
+    @property
+    def u_star(self) -> Floats:
+        """A direction that attains λ*, with uᵀBu = 1. In ker B it has unit length instead."""
+        if self._unbounded.size or not self._paid.size:
+            return self._free @ np.linalg.svd(self._leak, full_matrices=False).Vh[0]
+        return self._paid @ np.linalg.svd(self._whitened, full_matrices=False).Vh[0]
+
+    @property
+    def S(self) -> Floats:
+        """The sensitivity matrix J_M B⁻¹ J_Mᵀ; for a singular B, its limit as ν falls to 0."""
+        growth = self._leak @ self._leak.T
+        grows = np.abs(growth) > self._noise * _norm(self._leak)
+        return np.where(grows, np.copysign(np.inf, growth), self._whitened @ self._whitened.T)
+
+    @property
+    def trace(self) -> float:
+        """tr S, the sum of the spectrum."""
+        return np.inf if self._unbounded.size else float(np.sum(self._whitened**2))
+
+    def sigma(self, w: ArrayLike) -> float:
+        """Σ_w = wᵀSw, with ``w`` scaled to unit length."""
+        w, _ = self._unit(w)
+        if np.linalg.norm(w @ self._leak) > self._noise:
+            return np.inf
+        return float(np.sum((w @ self._whitened) ** 2))
+
+    def flip_budget(self, z: ArrayLike, w: ArrayLike, b: float) -> float:
+        """Z = γ / √Σ_w, the proxy budget at which the linearised score wᵀz + b reaches zero."""
+        margin, sigma = abs(self._score(z, w, b)), self.sigma(w)
+        if sigma == 0:
+            return np.inf if margin else 0.0
+        return float(margin / np.sqrt(sigma))
+
+    def flip_direction(self, z: ArrayLike, w: ArrayLike, b: float) -> Floats:
+        """The fastest way to the boundary, with uᵀBu = 1: equation (3.6) at η = 1.
+
+        It is zero where Σ_w = 0, and a unit vector of ker B where Σ_w is infinite.
+        """
+        toward = -1 if self._score(z, w, b) >= 0 else 1
+        sigma, (w, _) = self.sigma(w), self._unit(w)
+        basis, moves = (self._free, self._leak) if sigma == np.inf else (self._paid, self._whitened)
+        slope = w @ moves
+        return toward * basis @ slope / (np.linalg.norm(slope) or 1)
+
+    def multiclass_budget(
+        self,
+        z: ArrayLike,
+        W: ArrayLike,
+        b: ArrayLike,
+        rival: Literal["easiest", "closest"] = "easiest",
+    ) -> float:
+        """The budget at which the linearised argmax of the logits Wz + b changes.
+
+        ``rival="closest"`` is the paper's rule (section 8.1): only the runner-up class is
+        considered. That can overstate the budget by any factor.
+        """
+        check.choice("rival", rival, "easiest", "closest")
+        z, W = check.array("z", z, self._d), check.array("W", W, None, self._d)
+        b = check.array("b", b, len(W))
+        if len(W) < 2:
+            raise ValueError("W must have one row for each of at least two classes")
+        top, *others = np.argsort(-(W @ z + b), kind="stable")
+
+        def against(j: int) -> float:
+            if np.array_equal(W[top], W[j]):  # no move changes this gap
+                return np.inf if b[top] > b[j] else 0.0
+            return self.flip_budget(z, W[top] - W[j], b[top] - b[j])
+
+        return min(map(against, others if rival == "easiest" else others[:1]))
+
+    def _unit(self, w: ArrayLike) -> tuple[Floats, float]:
+        w = check.array("w", w, self._d)
+        length = float(np.hypot.reduce(w, initial=0.0))
+        if length == 0:
+            raise ValueError("w is zero, so it defines no decision boundary")
+        return w / length, length
+
+    def _score(self, z: ArrayLike, w: ArrayLike, b: float) -> float:
+        """The signed distance from ``z`` to the decision boundary."""
+        score = check.array("w", w, self._d) @ check.array("z", z, self._d) + check.number("b", b)
+        return float(score / self._unit(w)[1])
+
+
+def _norm(matrix: Floats) -> float:
+    return float(np.linalg.norm(matrix))

@@ -1,0 +1,119 @@
+"""Prime quantization (paper 2, Definitions 2 to 4 and 7).
+
+The paper leaves primes and both ends of the range open. Here bit 0 takes the largest prime at most
+n, bit 1 the smallest prime at least n, and the result is clamped to the primes up to 10^k.
+"""
+
+import math
+import secrets
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from advgeom import _checks as check
+from advgeom._checks import Floats
+
+MAX_K = 8
+
+
+def primes(k: int) -> NDArray[np.int32]:
+    """The primes up to 10^k, in order."""
+    return _sieve(10 ** check.integer("k", k, 1, MAX_K))
+
+
+@cache
+def _sieve(limit: int) -> NDArray[np.int32]:
+    is_prime = np.ones(limit // 2, dtype=bool)  # entry i stands for 2i + 1
+    for p in range(3, math.isqrt(limit) + 1, 2):
+        if is_prime[p // 2]:
+            is_prime[p * p // 2 :: p] = False
+    table = (2 * np.flatnonzero(is_prime) + 1).astype(np.int32)
+    table[0] = 2  # in the place of 1
+    table.flags.writeable = False
+    return table
+
+
+def scale(x: ArrayLike, k: int) -> NDArray[np.int32]:
+    """S_k(x) = ⌊10^k x⌋, for the number that each float stands for.
+
+    In floating point 0.29 · 100 is just under 29. So a float within rounding error of an 8-bit
+    level v/255, or else of a grid point n/10^k, is read as exactly that fraction.
+
+    >>> scale([0.29, 0.2899], k=2)
+    array([29, 28], dtype=int32)
+    """
+    N = 10 ** check.integer("k", k, 1, MAX_K)
+    dtype = np.asarray(x).dtype
+    if dtype == np.uint8:
+        return (np.asarray(x, dtype=np.int64) * N // 255).astype(np.int32)
+    if dtype == np.float16:
+        raise ValueError("x is float16, too coarse to quantize: pass uint8, float32 or float64")
+    x = check.array("x", x)
+    if x.min() < -1 or x.max() > 2:  # further out than any perturbation of a pixel
+        raise ValueError(
+            f"x runs from {x.min():g} to {x.max():g}, but pixels must be floats in [0, 1] or "
+            "uint8: is it normalised, or on the 0-255 scale?"
+        )
+    x = x.clip(0, 1)
+    slack = 1e-15 + (x * np.finfo(np.float32).eps if dtype == np.float32 else 0)
+    level, nearest = np.rint(x * 255).astype(np.int64), np.rint(x * N)
+    on_grid = nearest - (nearest / N > x + slack)
+    return np.where(abs(x - level / 255) <= slack, level * N // 255, on_grid).astype(np.int32)
+
+
+def _bracket(n: NDArray[np.int32], k: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """The primes that bits 0 and 1 round ``n`` to."""
+    table = primes(k)
+    n = n.clip(2, table[-1])
+    index = np.searchsorted(table, n)
+    above = table[index]
+    return table[index - (above != n)], above
+
+
+def prime_quantize(x: ArrayLike, key: ArrayLike, k: int) -> Floats:
+    """T_k^(b)(x): round each pixel down (bit 0) or up (bit 1) to a prime over 10^k.
+
+    Args:
+        x: Pixels, as floats in [0, 1] or as uint8. A perturbed pixel that overshoots is clipped.
+        key: Bits, broadcast over the trailing axes of ``x``.
+        k: The number of decimal digits, from 1 to 8.
+
+    >>> prime_quantize([0.38, 0.38], key=[0, 1], k=2)
+    array([0.37, 0.41])
+    """
+    x, bits = np.asarray(x), np.asarray(key)
+    if bits.dtype.kind not in "biuf" or not np.isin(bits, (0, 1)).all():
+        raise ValueError("key must hold only the bits 0 and 1")
+    try:
+        bits = np.broadcast_to(bits.astype(bool), x.shape)
+    except ValueError:
+        raise ValueError(
+            f"key has shape {bits.shape}, which does not match the trailing axes of x, {x.shape}"
+        ) from None
+    if x.dtype == np.uint8:  # only 256 values to look up
+        below, above = (side[x] for side in _bracket(scale(np.arange(256, dtype=np.uint8), k), k))
+    else:
+        below, above = _bracket(scale(x, k), k)
+    return np.where(bits, above, below) / 10**k
+
+
+def absorption_radius(x: ArrayLike, k: int) -> Floats:
+    """Definition 7: the distance from S_k(x) to the nearer prime around it, over 10^k.
+
+    It is 0 where the definition does not apply: at a prime, and outside the range of the primes.
+    A perturbation is sure to be absorbed only up to this radius *less one grid step*, 10^-k.
+    """
+    n = scale(x, k)
+    below, above = _bracket(n, k)
+    return np.minimum(n - below, above - n).clip(min=0) / 10**k
+
+
+def make_key(shape: int | tuple[int, ...], seed: int | None = None) -> NDArray[np.bool_]:
+    """Random key bits from ``secrets``. With a ``seed`` the key is repeatable and not secret."""
+    size = math.prod(check.integer("shape", length) for length in np.atleast_1d(shape))
+    if seed is None:
+        noise = secrets.token_bytes(size)
+    else:
+        noise = np.random.default_rng(check.integer("seed", seed, 0)).bytes(size)
+    return (np.frombuffer(noise, dtype=np.uint8) % 2 == 1).reshape(shape)

@@ -1,0 +1,76 @@
+"""Algorithm 1 of paper 2, as published: six cross-space features and an SVM."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.svm import SVC
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from advgeom import _checks as check
+from advgeom._checks import Floats
+from advgeom.data.images import as_images
+from advgeom.vision.features import CrossSpaceFeatures
+
+
+class CrossSpaceDetector(ClassifierMixin, BaseEstimator):
+    """Tells attacked images from clean ones, as a scikit-learn classifier.
+
+    Args:
+        model: The torch classifier under attack.
+        references: Clean images in which to look for neighbours. Keep them apart from the images
+            given to :meth:`fit` and :meth:`predict`.
+        reference_labels: Their classes.
+        k, n_local, n_global, epsilon, random_state: As for ``CrossSpaceFeatures``.
+        C: The regularisation of the RBF SVM.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        references: ArrayLike,
+        reference_labels: ArrayLike,
+        *,
+        k: int | None = 4,
+        n_local: int = 8,
+        n_global: int = 3,
+        epsilon: float = 0.5,
+        C: float = 1.0,
+        random_state: int | None = None,
+    ) -> None:
+        self.model = model
+        self.references = references
+        self.reference_labels = reference_labels
+        self.k = k
+        self.n_local = n_local
+        self.n_global = n_global
+        self.epsilon = epsilon
+        self.C = C
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from images ``X``, where ``y`` is true for the attacked ones."""
+        X, y = as_images("X", X), np.asarray(y)
+        if y.shape != (len(X),) or len(np.unique(y)) != 2:
+            raise ValueError(
+                f"y must mark each of the {len(X)} images as clean or attacked, with some of each"
+            )
+        svm = SVC(kernel="rbf", C=check.positive("C", self.C), gamma="scale")
+        features = CrossSpaceFeatures(self.model)
+        features.set_params(**{name: getattr(self, name) for name in features.get_params()})
+        features.fit(self.references, self.reference_labels)
+        self.svm_ = svm.fit(features.transform(X), y)
+        self.features_, self.classes_ = features, svm.classes_
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """The SVM's score for each image: positive means attacked."""
+        check_is_fitted(self)
+        return self.svm_.decision_function(self.features_.transform(X))
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The verdict on each image, in the terms of the ``y`` given to :meth:`fit`."""
+        check_is_fitted(self)
+        return self.svm_.predict(self.features_.transform(X))

@@ -1,0 +1,71 @@
+"""Open the built site in headless Chromium, as a reader would."""
+
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+ROOT = Path(__file__).parents[2]
+SITE = ROOT / "_build/html"
+PAGES = sorted(p.relative_to(ROOT).with_suffix("").as_posix() for p in ROOT.glob("book/**/*.md"))
+CHROMIUM = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+
+pytestmark = [
+    pytest.mark.skipif(not CHROMIUM, reason="no Chromium on the PATH"),
+    pytest.mark.skipif(not (SITE / "index.html").exists(), reason="no site: run `make book` first"),
+]
+
+
+@pytest.fixture(scope="module")
+def address():
+    handler = partial(SimpleHTTPRequestHandler, directory=SITE)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_is_whole_and_self_contained(browser, address, name):
+    outside, missing = [], []
+    with browser.new_page() as page:
+        page.route(
+            lambda url: not url.startswith(address),
+            lambda route: (outside.append(route.request.url), route.abort()),
+        )
+        page.on("response", lambda reply: reply.ok or missing.append(reply.url))
+        page.goto(f"{address}{name}.html", wait_until="networkidle")
+
+        source = (ROOT / f"{name}.md").read_text(encoding="utf-8")
+        if formulas := page.locator("article .math").count():
+            page.evaluate("MathJax.startup.promise")
+        assert formulas >= source.count("$$") // 2
+        assert page.locator("article .math:has(mjx-container)").count() == formulas
+        assert page.locator("mjx-merror").count() == 0
+
+        images = page.locator("article img").evaluate_all(
+            "images => images.map(image => [image.naturalWidth, image.alt])"
+        )
+        assert len(images) == source.count("plt.show()")
+        assert all(width > 300 and len(alt) > 30 and ".png" not in alt for width, alt in images)
+
+        text = page.locator("article.bd-article").text_content()
+        for leak in ("{eval}", ":::", "Warning:", "it/s]", "site-packages", str(ROOT)):
+            assert leak not in text
+
+        page.set_viewport_size({"width": 375, "height": 700})
+        page.wait_for_function("document.documentElement.scrollWidth <= 375", timeout=5000)
+    assert outside == []
+    assert missing == []

@@ -1,0 +1,42 @@
+import pytest
+import torch
+import transformers
+
+from advgeom.text import Proxy, Target
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrs"]
+
+
+@pytest.fixture(scope="session")
+def real():
+    return Target(), Proxy()
+
+
+@pytest.fixture(scope="session")
+def save_tiny(tmp_path_factory):
+    """Save a small random transformer with a one-letter vocabulary, and return its folder."""
+
+    def save(kind="Bert", head="ForSequenceClassification", width=8, words=WORDS, labels=3):
+        folder = tmp_path_factory.mktemp("model")
+        torch.manual_seed(width)
+        config = getattr(transformers, f"{kind}Config")(
+            vocab_size=len(words),
+            hidden_size=width,
+            num_hidden_layers=1,
+            num_attention_heads=2,
+            max_position_embeddings=20,
+            initializer_range=0.5,
+            pad_token_id=0,
+            num_labels=labels,
+        )
+        getattr(transformers, kind + head)(config).save_pretrained(folder)
+        vocabulary = {word: i for i, word in enumerate(words)}
+        transformers.BertTokenizer(vocabulary, model_max_length=16).save_pretrained(folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def tiny(save_tiny):
+    return Target(save_tiny()), Proxy(save_tiny(head="Model", width=6))
