@@ -20,7 +20,9 @@ def builtin_clouds(target: Target, proxy: Proxy) -> list[Chart]:
 
     def inputs() -> Iterator[bytes]:
         yield repr(rows).encode()
-        yield from (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+        yield from (
+            Path(__file__).with_name(f"{m}.py").read_bytes() for m in ("encoders", "charts")
+        )
         for encoder in (target, proxy):
             yield repr([encoder.token_ids(row.text) for row in rows]).encode()
             yield encoder.embed([rows[0].text]).astype(np.float16).tobytes()
