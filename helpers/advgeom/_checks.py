@@ -53,6 +53,34 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def probability(name: str, value: Any) -> float:
+    """A number strictly between 0 and 1."""
+    if not 0 < number(name, value) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
+    return float(value)
+
+
+def lengths(name: str, value: ArrayLike, *shape: int | None, infinite: bool = False) -> Floats:
+    """An :func:`array` with no negative entry."""
+    result = array(name, value, *shape, infinite=infinite)
+    if result.min() < 0:
+        raise ValueError(f"{name} must not be negative")
+    return result
+
+
+def distance_matrix(name: str, value: ArrayLike) -> Floats:
+    """A square matrix, or a batch of them, symmetric up to rounding."""
+    C = array(name, value)
+    if C.ndim not in (2, 3) or C.shape[-1] != C.shape[-2]:
+        raise ValueError(f"{name} must be a square matrix or a batch of them, not {C.shape}")
+    largest = abs(C).max(axis=(-2, -1), keepdims=True)
+    if largest.max() > 1e100:
+        raise ValueError(f"{name} has entries above 1e100: rescale it")
+    if (abs(C - C.mT) > 1e-5 * largest).any():
+        raise ValueError(f"{name} must be symmetric: pass distances, not coordinates")
+    return (C + C.mT) / 2
+
+
 def integer(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
     """A whole number from ``low`` to ``high``."""
     if not isinstance(value, Integral) or isinstance(value, bool):

@@ -59,7 +59,7 @@ def entropic_gw(
     7469.78
     """
     epsilon, max_iter = check.positive("epsilon", epsilon), check.integer("max_iter", max_iter)
-    C1, C2 = _distances("C1", C1), _distances("C2", C2)
+    C1, C2 = check.distance_matrix("C1", C1), check.distance_matrix("C2", C2)
     if abs(C1).max() * abs(C2).max() > 1e250 * epsilon:
         raise ValueError("epsilon is too small for these distances: their ratio would overflow")
     n, m = C1.shape[-1], C2.shape[-1]
@@ -99,18 +99,6 @@ def entropic_gw(
     if batches:
         return GWResult(energy, value, plan, converged)
     return GWResult(energy.item(), value.item(), plan[0], converged.item())
-
-
-def _distances(name: str, value: ArrayLike) -> Floats:
-    C = check.array(name, value)
-    if C.ndim not in (2, 3) or C.shape[-1] != C.shape[-2]:
-        raise ValueError(f"{name} must be a square matrix or a batch of them, not {C.shape}")
-    largest = abs(C).max(axis=(-2, -1), keepdims=True)
-    if largest.max() > 1e100:
-        raise ValueError(f"{name} has entries above 1e100: rescale it")
-    if (abs(C - C.mT) > 1e-5 * largest).any():
-        raise ValueError(f"{name} must be symmetric: pass distances, not coordinates")
-    return (C + C.mT) / 2
 
 
 def _weights(name: str, value: ArrayLike | None, length: int) -> Floats:

@@ -86,6 +86,13 @@ class Pencil:
         return np.where(grows, np.copysign(np.inf, growth), self._whitened @ self._whitened.T)
 
     @property
+    def root(self) -> Floats:
+        """A d_M × q matrix C with S = CCᵀ: the target's Jacobian, whitened by the proxy."""
+        if self._unbounded.size:
+            raise ValueError("nu must be positive for this pencil: without a ridge S is unbounded")
+        return np.pad(self._whitened, ((0, 0), (0, self._free.shape[1])))
+
+    @property
     def trace(self) -> float:
         """tr S, the sum of the spectrum."""
         return np.inf if self._unbounded.size else float(np.sum(self._whitened**2))

@@ -62,7 +62,7 @@ def scale(x: ArrayLike, k: int) -> NDArray[np.int32]:
     return np.where(abs(x - level / 255) <= slack, level * N // 255, on_grid).astype(np.int32)
 
 
-def _bracket(n: NDArray[np.int32], k: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+def bracket(n: NDArray[np.int32], k: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """The primes that bits 0 and 1 round ``n`` to."""
     table = primes(k)
     n = n.clip(2, table[-1])
@@ -92,9 +92,9 @@ def prime_quantize(x: ArrayLike, key: ArrayLike, k: int) -> Floats:
             f"key has shape {bits.shape}, which does not match the trailing axes of x, {x.shape}"
         ) from None
     if x.dtype == np.uint8:  # only 256 values to look up
-        below, above = (side[x] for side in _bracket(scale(np.arange(256, dtype=np.uint8), k), k))
+        below, above = (side[x] for side in bracket(scale(np.arange(256, dtype=np.uint8), k), k))
     else:
-        below, above = _bracket(scale(x, k), k)
+        below, above = bracket(scale(x, k), k)
     return np.where(bits, above, below) / 10**k
 
 
@@ -105,7 +105,7 @@ def absorption_radius(x: ArrayLike, k: int) -> Floats:
     A perturbation is sure to be absorbed only up to this radius *less one grid step*, 10^-k.
     """
     n = scale(x, k)
-    below, above = _bracket(n, k)
+    below, above = bracket(n, k)
     return np.minimum(n - below, above - n).clip(min=0) / 10**k
 
 

@@ -1,0 +1,121 @@
+"""What a claim is, and the few words in which its check is written."""
+
+import inspect
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advgeom import _checks
+
+Rng = np.random.Generator
+Check = Callable[[Rng], str]
+Verdict = Literal["holds", "conditional", "vacuous", "false"]
+KINDS = {
+    "thm": "Theorem",
+    "lem": "Lemma",
+    "prop": "Proposition",
+    "cor": "Corollary",
+    "rem": "Remark",
+    "def": "Definition",
+    "asm": "Assumption",
+    "ex": "Example",
+    "eq": "Equation",
+    "app": "Appendix",
+}
+
+
+class CheckFailed(Exception):
+    """A check measured something that its claim's verdict rules out."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The result of running a check."""
+
+    passed: bool
+    evidence: str
+    """What was measured, or why the check failed."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement of one paper, our verdict on it, and the check behind that verdict.
+
+    A false claim's check passes when its counterexample stands and its repair holds.
+    """
+
+    paper: int
+    id: str
+    title: str
+    verdict: Verdict
+    statement: str
+    """What the paper says, in our words."""
+    comment: str
+    """The missing condition, the repair, or another reservation. May be empty."""
+    check: Check = field(repr=False)
+
+    @property
+    def label(self) -> str:
+        """The claim's anchor in the book."""
+        return re.sub(r"[^a-z0-9]+", "-", f"p{self.paper}-{self.id}".lower())
+
+    def run(self, seed: int = 0) -> Outcome:
+        """Run the check. Each claim has its own stream of random numbers."""
+        entropy = [_checks.integer("seed", seed, 0), zlib.crc32(self.label.encode())]
+        try:
+            return Outcome(True, self.check(np.random.default_rng(entropy)))
+        except CheckFailed as failure:
+            return Outcome(False, str(failure))
+        except Exception as error:  # one broken check must not hide the others' results
+            return Outcome(False, f"crashed with {error!r}")
+
+
+REGISTRY: dict[str, list[Claim]] = defaultdict(list)  # by module
+
+
+def claim(id: str, verdict: Verdict, title: str | None = None) -> Callable[[Check], Check]:
+    """Register a check. Its docstring is the statement, then any comment as a second paragraph."""
+
+    def register(check: Check) -> Check:
+        statement, _, comment = (inspect.getdoc(check) or "").partition("\n\n")
+        paper, (kind, _, number) = 1 if ".paper1." in check.__module__ else 2, id.partition("-")
+        words = " ".join(statement.split()), " ".join(comment.split())
+        name = title or f"{KINDS[kind]} {number}"
+        REGISTRY[check.__module__].append(Claim(paper, id, name, verdict, *words, check))
+        return check
+
+    return register
+
+
+def require(condition: Any, expected: str) -> None:
+    """Fail unless ``condition`` is true everywhere. An empty array of conditions fails too."""
+    if np.size(condition) == 0 or not np.all(condition):
+        raise CheckFailed(f"expected that {expected}")
+
+
+def agree(found: ArrayLike, truth: ArrayLike, what: str, tolerance: float = 1e-6) -> float:
+    """Fail unless two results agree to a relative ``tolerance``; return their relative distance."""
+    found, truth = np.asarray(found, dtype=float), np.asarray(truth, dtype=float)
+    with np.errstate(invalid="ignore"):
+        error = float(np.max(abs(found - truth)) / (np.max(abs(truth)) or 1))
+    require(error <= tolerance, f"{what} agree, but they differ by {error:.1e}")
+    return error
+
+
+def at_most(hits: ArrayLike, rate: float, what: str) -> float:
+    """Fail if the share of true ``hits`` exceeds ``rate`` by over four standard errors."""
+    share = float(np.mean(np.asarray(hits)))
+    limit = rate + 4 * np.sqrt(rate * (1 - rate) / np.size(hits))
+    require(share <= limit, f"{what} at a rate of at most {rate:g}, not {share:g}")
+    return share
+
+
+def slope(x: ArrayLike, y: ArrayLike) -> float:
+    """The exponent of the power law that best fits y against x."""
+    return float(np.polyfit(np.log(x), np.log(y), 1)[0])

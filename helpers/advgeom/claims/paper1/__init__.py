@@ -1,0 +1,1 @@
+"""The claims of paper 1, one module for each chapter."""

@@ -1,0 +1,150 @@
+"""Section 2: the pencil."""
+
+import numpy as np
+import scipy.linalg
+from scipy.optimize import brentq
+
+from advgeom.claims.claim import Rng, agree, claim, require, slope
+from advgeom.claims.paper1.toys import (
+    Linear,
+    best_ratio,
+    chord,
+    circle,
+    jacobian,
+    maximise,
+    smooth_map,
+)
+from advgeom.theory.pencil import Pencil
+
+
+@claim("lem-2.1", "holds")
+def quadratic_forms(rng: Rng) -> str:
+    """Near a text, each model's squared displacement is a quadratic form in the chart."""
+    E, origin, steps = smooth_map(rng, 5, 2, unit=True), np.zeros(2), [1e-3, 1e-4]
+
+    def order(J: np.ndarray) -> float:
+        errors = [
+            max(abs(np.sum((E(u) - E(origin)) ** 2) - np.sum((J @ u) ** 2)) for u in h * circle(12))
+            for h in steps
+        ]
+        return slope(steps, errors)
+
+    right, wrong = order(jacobian(E, 2)), order(1.1 * jacobian(E, 2))
+    require(right > 2.9 and wrong < 2.1, "only the true Jacobian leaves a third-order error")
+    return f"The error is of order {right:.2f}, and of order {wrong:.2f} for a Jacobian 10% off."
+
+
+@claim("prop-2.2", "holds")
+def attackers_solution(rng: Rng) -> str:
+    """The largest squared target move within budget η is η²λ*, along the top eigenvector."""
+    errors = []
+    for nu in (0, 0, 0, 0.5, 3):
+        toy = Linear.random(rng)
+        pencil, best = Pencil(toy.J_M, toy.J_P, nu), best_ratio(toy.J_M, toy.J_P, rng, nu)
+        errors.append(agree(pencil.lambda_star, best, "λ* and an optimiser"))
+        u = pencil.u_star
+        agree(np.sum((toy.J_P @ u) ** 2) + nu * u @ u, 1, "the cost of u* and 1")
+        agree(np.sum((toy.J_M @ u) ** 2), best, "the move along u* and the optimum")
+    return f"An optimiser agrees to {max(errors):.0e}, with and without a ridge."
+
+
+@claim("rem-2.3", "holds")
+def whitened_norm(rng: Rng) -> str:
+    """λ* is the squared norm of the target's Jacobian after whitening by the proxy."""
+    toy, t = Linear.random(rng), 1e-7
+    whitened = toy.J_M @ np.linalg.inv(scipy.linalg.sqrtm(toy.J_P.T @ toy.J_P))
+    agree(toy.pencil.lambda_star, np.linalg.norm(whitened, 2) ** 2, "λ* and the norm")
+    hard = Pencil([[1, -1]], [[1, 1], [t, 0], [0, t]]).lambda_star
+    error = agree(hard, 2 / t**2, "an ill-conditioned λ* and its exact value")
+    return f"Equal to the norm, and within {error:.0e} of an exact ill-conditioned case."
+
+
+@claim("prop-2.4", "holds")
+def chart_invariance(rng: Rng) -> str:
+    """A smooth change of coordinates changes neither the spectrum nor the best target move.
+
+    This needs ν = 0, as the paper says.
+    """
+    maps, T = (smooth_map(rng, 4, 3), smooth_map(rng, 6, 3, unit=True)), rng.normal(size=(3, 3))
+    before = [jacobian(E, 3) for E in maps]
+    after = [jacobian(lambda u, E=E: E(T @ u + u**2), 3) for E in maps]  # type: ignore[misc]
+    old, new = Pencil(before[0], before[1]), Pencil(after[0], after[1])
+    error = agree(new.spectrum, old.spectrum, "the spectra in two charts")
+    agree(abs(after[0] @ new.u_star), abs(before[0] @ old.u_star), "the best target moves")
+    stretch = np.diag([1.0, 100.0])
+    ridged = [Pencil.with_relative_ridge(np.diag([2, 1]) @ J, J) for J in (np.eye(2), stretch)]
+    agree(ridged[0].nu, 1e-3, "the ridge and a thousandth of B's mean eigenvalue")
+    require(ridged[1].lambda_star < ridged[0].lambda_star / 2, "a ridge breaks the invariance")
+    moved = " to ".join(f"{pencil.lambda_star:.2f}" for pencil in ridged)
+    return f"The spectra agree to {error:.0e}. With a ridge, rescaling moves λ* from {moved}."
+
+
+@claim("rem-2.5", "holds")
+def coordinate_free(rng: Rng) -> str:
+    """λ* is not an artefact of the coordinates.
+
+    It does depend on which directions the chart holds: more directions can only raise it.
+    """
+    toy = Linear.random(rng, q=8)
+    nested = [Pencil(toy.J_M[:, :q], toy.J_P[:, :q]).lambda_star for q in range(1, 9)]
+    require(np.diff(nested) > 0, "λ* grows with the chart")
+    T = rng.normal(size=(8, 8))
+    agree(Pencil(toy.J_M @ T, toy.J_P @ T).lambda_star, nested[-1], "λ* in two bases")
+    return f"Unchanged by a new basis; {nested[0]:.2f} with one direction, {nested[-1]:.2f} with 8."
+
+
+@claim("rem-2.6", "holds")
+def sensitivity_matrix(rng: Rng) -> str:
+    """S is free of coordinates and positive semidefinite, and its norm is λ*."""
+    toy, T = Linear.random(rng), rng.normal(size=(3, 3))
+    values = scipy.linalg.eigvalsh(toy.J_M.T @ toy.J_M, toy.J_P.T @ toy.J_P)
+    error = agree(np.linalg.eigvalsh(toy.pencil.S), np.r_[0, values], "the two spectra")
+    agree(toy.pencil.trace, values.sum(), "tr S and the sum of the eigenvalues")
+    agree(Pencil(toy.J_M @ T, toy.J_P @ T).S, toy.pencil.S, "S in two bases")
+    return f"S has the eigenvalues that SciPy finds for the pencil, to {error:.0e}."
+
+
+@claim("rem-2.7", "holds")
+def target_side(rng: Rng) -> str:
+    """Over all unit readouts and all attacks, the score changes by at most η√λ*."""
+    toy = Linear.random(rng)
+
+    def change(x: np.ndarray) -> float:
+        w, u = x[:4], x[4:]
+        return float(w @ toy.J_M @ u / np.linalg.norm(w) / np.linalg.norm(toy.J_P @ u))
+
+    error = agree(np.sqrt(toy.pencil.lambda_star), maximise(change, 7, rng), "√λ* and a search")
+    return f"A joint search over readout and attack agrees to {error:.0e}."
+
+
+@claim("txt-singular", "holds", "Section 2, singular B")
+def singular_proxy(rng: Rng) -> str:
+    """λ* is finite exactly when every direction that the proxy misses leaves the target still."""
+    toy, T = Linear.random(rng, q=2), rng.normal(size=(2, 3))
+    J_M, J_P, free = toy.J_M @ T, toy.J_P @ T, scipy.linalg.null_space(T)[:, 0]
+    agree(Pencil(J_M, J_P).lambda_star, best_ratio(toy.J_M, toy.J_P, rng), "λ* and a search")
+    leaky = J_M + np.outer(toy.w, free)
+    near = free + 1e-7 * T[0]
+    ratio = np.sum((leaky @ near) ** 2) / np.sum((J_P @ near) ** 2)
+    require(ratio > 1e9 and Pencil(leaky, J_P).lambda_star == np.inf, "a free move gives ∞")
+    return f"Finite with a shared kernel. Otherwise the ratio near the kernel is {ratio:.0e}."
+
+
+@claim("eq-2.11", "conditional")
+def small_budgets(rng: Rng) -> str:
+    """For a small budget the true attack problem reduces to the quadratic one.
+
+    The proxy's embedding must not return to its starting point elsewhere in the chart.
+    """
+    E_M, E_P, origin, eta = smooth_map(rng, 4, 2), smooth_map(rng, 8, 2, True), np.zeros(2), 1e-5
+
+    def move(u: np.ndarray) -> float:
+        t = brentq(lambda t: np.linalg.norm(E_P(t * u) - E_P(origin)) - eta, 0, 0.01, xtol=1e-16)
+        return np.sum((E_M(t * u) - E_M(origin)) ** 2)
+
+    index = Pencil(jacobian(E_M, 2), jacobian(E_P, 2)).lambda_star
+    ratio = max(map(move, circle(1500))) / (eta**2 * index)
+    agree(ratio, 1, "the local nonlinear optimum and η²λ*", 5e-3)
+    predicted = eta * np.sqrt(Pencil([[1]], [[0], [1]]).lambda_star)  # the target is u itself
+    require(chord(2 * np.pi) <= eta and predicted < 2 * np.pi, "a full circle is within budget")
+    return f"Locally the ratio is {ratio:.4f}. A circular proxy allows 2π, not {predicted:.0e}."

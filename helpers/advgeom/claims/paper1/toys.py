@@ -1,0 +1,96 @@
+"""Small problems for paper 1's checks, and optimisers that solve them without the pencil."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize
+
+from advgeom._checks import Floats
+from advgeom.claims.claim import Rng
+from advgeom.theory.pencil import Pencil
+
+PAPER_N, PAPER_D = 190, 768  # the sentences and the embedding size of the paper's experiments
+Map = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Two linear embedders and a unit readout."""
+
+    J_M: Floats
+    J_P: Floats
+    z: Floats
+    w: Floats
+    b: float
+
+    @classmethod
+    def random(cls, rng: Rng, q: int = 3, d: int = 4) -> Self:
+        z, w = rng.normal(size=(2, d))
+        J_M, J_P = rng.normal(size=(d, q)), rng.normal(size=(q + 3, q))
+        return cls(J_M, J_P, z, w / np.linalg.norm(w), rng.normal())
+
+    @property
+    def pencil(self) -> Pencil:
+        return Pencil(self.J_M, self.J_P)
+
+    @property
+    def s0(self) -> float:
+        return float(self.w @ self.z + self.b)
+
+    @property
+    def gradient(self) -> Floats:
+        return self.w @ self.J_M
+
+    @property
+    def Z(self) -> float:
+        return self.pencil.flip_budget(self.z, self.w, self.b)
+
+    def reach(self, rng: Rng) -> float:
+        """The largest score change per unit of budget, by search."""
+        return np.sqrt(best_ratio(self.gradient[None], self.J_P, rng))
+
+
+def maximise(f: Callable[[Floats], float], size: int, rng: Rng) -> float:
+    """The largest value of a function that depends only on its argument's direction."""
+    starts = sorted(rng.normal(size=(30, size)), key=f)[-2:]
+    unit = abs(f(starts[-1])) or 1
+    runs = (minimize(lambda u: -f(u) / unit, start, jac="3-point", tol=1e-9) for start in starts)
+    return unit * max(-run.fun for run in runs)
+
+
+def best_ratio(J_M: Floats, J_P: Floats, rng: Rng, nu: float = 0.0) -> float:
+    """The largest ‖J_M u‖² / (‖J_P u‖² + ν‖u‖²), by search."""
+
+    def ratio(u: Floats) -> float:
+        return np.sum((J_M @ u) ** 2) / (np.sum((J_P @ u) ** 2) + nu * u @ u)
+
+    return maximise(ratio, J_M.shape[1], rng)
+
+
+def smooth_map(rng: Rng, d: int, q: int, unit: bool = False) -> Map:
+    """A random nonlinear embedder, with outputs of unit length if asked."""
+    weights, offset = rng.normal(size=(d, q)), rng.normal(size=d) / 2
+
+    def embed(u: np.ndarray) -> np.ndarray:
+        e = np.tanh(weights @ u + offset)
+        return e / np.sqrt(e @ e) if unit else e
+
+    return embed
+
+
+def jacobian(f: Map, q: int) -> Floats:
+    """The derivative at the origin, exact to rounding by the complex step."""
+    return np.array([f(1e-20j * step).imag / 1e-20 for step in np.eye(q)]).T
+
+
+def circle(count: int) -> Floats:
+    """Evenly spaced unit vectors of the plane."""
+    angle = 2 * np.pi * np.arange(count) / count
+    return np.c_[np.cos(angle), np.sin(angle)]
+
+
+def chord(u: float) -> float:
+    """The true distance under the proxy (cos u, sin u), whose linearised distance is abs(u)."""
+    return float(np.hypot(np.cos(u) - 1, np.sin(u)))

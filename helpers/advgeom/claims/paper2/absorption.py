@@ -1,0 +1,232 @@
+"""Sections 3, 5.1 and 5.2, and appendix C: absorption and injectivity."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from advgeom._checks import Floats
+from advgeom.claims.claim import Rng, agree, claim, require
+from advgeom.theory.absorption import (
+    absorbing_interval,
+    collision_probability,
+    crossing_budget,
+    gap_envelope,
+    largest_gap,
+    log10_collision_bound,
+    safe_radius,
+)
+from advgeom.theory.primes import absorption_radius, prime_quantize, primes, scale
+
+DIGITS = (2, 3, 4)
+
+
+def _grid(k: int, inner: bool = True) -> Floats:
+    """Eight pixel values for each integer n; if ``inner``, only for n strictly between primes."""
+    n = np.arange(10**k)
+    if inner:
+        n = np.setdiff1d(n[2 : primes(k)[-1]], primes(k))
+    return (n[:, None] + np.arange(8) / 8).ravel() / 10**k
+
+
+def _changes(x: Floats | float, budget: Floats | float, k: int) -> np.ndarray:
+    """For bits 0 and 1, whether T changes anywhere within the budget. T is monotone."""
+    ends = np.subtract(x, budget), np.add(x, budget)
+    return np.array([np.not_equal(*(prime_quantize(e, b, k) for e in ends)) for b in (0, 1)])
+
+
+@claim("ex-1", "holds")
+def example(rng: Rng) -> str:
+    """With k = 2, both 0.38 and 0.385 become 0.37 under bit 0 and 0.41 under bit 1."""
+    found = prime_quantize([[0.38, 0.38], [0.385, 0.385]], [0, 1], 2)
+    require(found == [0.37, 0.41], "the example's values appear")
+    table = [n for n in range(2, 10**4) if all(n % d for d in range(2, math.isqrt(n) + 1))]
+    fixed = np.array(table) / 10**4
+    require(np.array_equal(primes(4), table), "the sieve agrees with trial division")
+    require(prime_quantize(fixed, rng.integers(2, size=len(fixed)), 4) == fixed, "primes are fixed")
+    return f"The values are as printed, and all {len(table):,} primes at k = 4 stay where they are."
+
+
+@claim("prop-1", "false")
+def absorption(rng: Rng) -> str:
+    """A perturbation no larger than the absorption radius r leaves a pixel's output unchanged.
+
+    It fails between every two primes. The radius r − 10^(−k) is safe.
+    """
+    require(
+        absorption_radius(0.4, 1) == 0.1 and _changes(0.4, 0.1, 1)[0], "0.4 + 0.1 is not absorbed"
+    )
+    count = 0
+    for k in DIGITS:
+        x = _grid(k)
+        require(_changes(x, absorption_radius(x, k), k).any(axis=0), "r fails for one of the bits")
+        require(~_changes(x, safe_radius(x, k), k), "the safe radius is absorbed")
+        require(_changes(x, safe_radius(x, k) + 10.0**-k, k).any(axis=0), "no larger one is")
+        count += len(x)
+    return f"It fails at all {count:,} pixel values tried, and the repair at none."
+
+
+@claim("lem-1", "conditional")
+def radius_range(rng: Rng) -> str:
+    """Every pixel's absorption radius lies between 10^(−k)/2 and 1/2.
+
+    The scaled pixel must lie strictly between two primes. Then r·10^k runs from 1 to half a gap.
+    """
+    require(absorption_radius([0, 0.37, 1], 2) == 0, "black, white and a prime have no radius")
+    widest = []
+    for k in DIGITS:
+        steps = absorption_radius(_grid(k), k) * 10**k
+        agree([steps.min(), steps.max()], [1, largest_gap(k) / 2], "the range and its sharp ends")
+        widest.append(f"{steps.max():.0f}")
+    return f"The radius is 0 at black and white, and at most {', '.join(widest)} steps for k = 2, 3, 4."
+
+
+@claim("lem-5", "holds")
+def integer_drift(rng: Rng) -> str:
+    """A perturbation of size ε moves the scaled pixel by at most ⌊10^k ε⌋ + 1.
+
+    The proof's last step is invalid, but ⌈10^k ε⌉ is a valid and sharper bound.
+    """
+    x, eta = rng.integers(2000, 8000, 5000), rng.integers(-999, 999, 5000)  # in units of 10⁻⁴
+    drift = abs(scale((x + eta) / 10**4, 2) - scale(x / 10**4, 2))
+    require(drift == abs((x + eta) // 100 - x // 100), "the floats follow exact arithmetic")
+    require(drift <= -(-abs(eta) // 100), "the sharper bound holds")
+    attained = np.mean(drift == abs(eta) // 100 + 1)
+    require(attained > 0, "the + 1 is needed")
+    return f"No violation in 5,000 exact cases, and {attained:.0%} of them attain the bound."
+
+
+@claim("thm-4", "false")
+def gap_crossing(rng: Rng) -> str:
+    """With a budget above r, some perturbation changes the output, whichever the bit.
+
+    A budget of r + 10^(−k) suffices, except where the nearer prime is the last one.
+    """
+    require(absorption_radius(0.085, 2) < 0.012 and not _changes(0.085, 0.012, 2)[0], "bit 0 holds")
+    failed = count = 0
+    for k in DIGITS:
+        x, everywhere = _grid(k), _grid(k, inner=False)
+        fails = ~_changes(x, absorption_radius(x, k) + 10.0**-k / 8, k).all(axis=0)
+        failed, count = failed + fails.sum(), count + len(x)
+        require(_changes(everywhere, crossing_budget(everywhere, k), k), "the repair crosses")
+        x = x[x < primes(k)[-2] / 10**k]
+        agree(
+            crossing_budget(x, k), absorption_radius(x, k) + 10.0**-k, "the repair and r + a step"
+        )
+    return f"Just above r it fails at {failed:,} of {count:,} pixel values, and the repair at none."
+
+
+@claim("rem-1", "false")
+def some_direction(rng: Rng) -> str:
+    """Theorem 4's condition is enough for some direction to cross a boundary.
+
+    For a given bit it is not. It is enough for at least one of the two bits.
+    """
+    require(_changes(0.10, 0.015, 2) == [True, False], "bit 1 absorbs the whole ball")
+    for k in DIGITS:
+        x = _grid(k)
+        require(_changes(x, absorption_radius(x, k), k).any(axis=0), "one bit always changes")
+    return "At k = 2, bit 1 absorbs all of 0.10 ± 0.015. On the whole grid, one bit always changes."
+
+
+@claim("cor-1", "false")
+def dichotomy(rng: Rng) -> str:
+    """Budgets up to r are absorbed, and larger ones can change the output.
+
+    Both halves fail. What is absorbed is exactly the pixel's own step, which depends on its bit.
+    """
+    require(_changes(0.38, 0.001, 2)[1], "the paper's own example changes far inside r")
+    require(not _changes(0.96, 0.05, 2)[1], "five times r can be absorbed")
+    x, key = rng.random((2, 20_000)), rng.integers(2, size=20_000)
+    moved = (x[0] + (x[1] - 0.5) / 10).clip(0, 1)
+    low, high = absorbing_interval(x[0], key, 2)
+    same = prime_quantize(moved, key, 2) == prime_quantize(x[0], key, 2)
+    require(same == ((low <= moved) & (moved < high)), "the step decides absorption")
+    return f"Each half has a counterexample. The step predicts all {len(same):,} random moves."
+
+
+@claim("remarks 5.1", "false", "Remarks in 5.1")
+def practical_radii(rng: Rng) -> str:
+    """Perturbations larger than r must change the output, and at k = 4 r is at most 0.0018.
+
+    The first part is false: a move along a step is absorbed. The second is right.
+    """
+    require(
+        absorption_radius(0.90, 2) == 0.01 and not _changes(0.93, 0.03, 2).any(), "0.06 is lost"
+    )
+    largest = absorption_radius(_grid(4), 4).max()
+    agree(largest, 0.0018, "the largest radius and the paper's")
+    return f"At k = 2, 0.90 to 0.96 is absorbed though r = 0.01. At k = 4 r reaches {largest:g}."
+
+
+@claim("lem-6", "holds")
+def bertrand(rng: Rng) -> str:
+    """The gap after a prime is no larger than that prime."""
+    table = primes(7)
+    ratio = np.max(np.diff(table) / table[:-1])
+    require(len(table) == 664_579 and ratio <= 1, "every gap is at most its prime")
+    return f"Up to ten million, a gap is at most {ratio:.2f} of its prime."
+
+
+@claim("asm-1", "holds")
+def gap_bound(rng: Rng) -> str:
+    """For some constant C₀, prime gaps up to N = 10^k are at most C₀ + N/(25 ln²N).
+
+    C₀ must be about 42. For k up to 5 it does the work, as Dusart's result starts later.
+    """
+    gaps = {k: largest_gap(k) for k in range(2, 8)}
+    require(list(gaps.values()) == [8, 20, 36, 72, 114, 154], "the known maximal gaps appear")
+    require([gap <= gap_envelope(k) for k, gap in gaps.items()], "the default C₀ suffices")
+    require(gaps[5] > gap_envelope(5, 41), "41 does not")
+    return f"Up to k = 7 the least constant is {max(g - gap_envelope(k, 0) for k, g in gaps.items()):.2f}."
+
+
+@claim("lem-2", "holds")
+def collisions(rng: Rng) -> str:
+    """Two independent images with pixel densities up to Λ collide with chance ≤ (Λ²G/10^k)^d.
+
+    The proof forgets the primes themselves and both ends of the range. The bound survives.
+    """
+    ratios = []
+    for k in (*DIGITS, 5):
+        for bit in (0, 1):
+            outputs = prime_quantize(np.arange(10**k) / 10**k, bit, k)
+            widths = np.sort(np.unique(outputs, return_counts=True)[1])[::-1]
+            exact = Fraction(int(widths @ widths), 100**k)
+            agree(collision_probability(k, bit), float(exact), "the formula and a count", 1e-12)
+            require(
+                np.sum((np.diff(primes(k)) - 1.0) ** 2) / 100**k < exact, "the proof undercounts"
+            )
+            for density in (1, 1.2, 2, 10):  # the worst density fills the widest steps first
+                mass = np.diff(np.minimum(np.cumsum(density * widths / 10**k), 1), prepend=0)
+                ratios.append(mass @ mass / 10 ** log10_collision_bound(k, 1, density))
+    require(0.5 < max(ratios) <= 1, "the bound holds, within a factor of two at worst")
+    return f"The worst density reaches {max(ratios):.0%} of the bound, for k from 2 to 5."
+
+
+@claim("rem-2", "false")
+def numerics(rng: Rng) -> str:
+    """The largest gap is 36 for both k = 3 and k = 4, so CIFAR-10's bound is about 10^(−4400).
+
+    For k = 3 the gap is 20. The bound only gets smaller.
+    """
+    require([largest_gap(3), largest_gap(4)] == [20, 36], "the gaps are 20 and 36")
+    exponent = log10_collision_bound(3, 3072)
+    agree(exponent, math.log10(20**3072) - 3 * 3072, "the exponent and exact integers")
+    require(exponent < -4400, "the conclusion stands")
+    return f"For k = 3 the gap is {largest_gap(3)}, and the bound 10^{exponent:.0f}."
+
+
+@claim("remarks 5.2", "conditional", "Remarks in 5.2")
+def almost_injective(rng: Rng) -> str:
+    """Distinct images almost never share a quantized version.
+
+    They must be drawn independently. Similar 8-bit images can collide for k up to 3.
+    """
+    levels = np.arange(256, dtype=np.uint8)
+    counts = [min(len(set(prime_quantize(levels, b, k))) for b in (0, 1)) for k in range(1, 7)]
+    require(counts[2] < 256 == min(counts[3:]), "8-bit levels merge exactly up to k = 3")
+    pixels = prime_quantize(rng.random((2, 200_000, 2)), 0, 1)
+    rate = np.mean((pixels[0] == pixels[1]).all(axis=1))
+    agree(rate, collision_probability(1, 0) ** 2, "the rate for two pixels and the square", 0.04)
+    return f"Of 256 levels, {', '.join(map(str, counts[:4]))} stay distinct for k = 1, 2, 3, 4."

@@ -1,0 +1,266 @@
+"""Sections 5.3 and 5.4, and appendices D and E: product metrics and diameter envelopes."""
+
+import math
+from itertools import product
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+
+from advgeom._checks import Floats
+from advgeom.claims.claim import Rng, agree, at_most, claim, require, slope
+from advgeom.claims.paper2.toys import Near
+from advgeom.theory.absorption import largest_gap
+from advgeom.theory.envelopes import (
+    attacked_diameter,
+    calibrated_radius,
+    drift_envelope,
+    key_envelope,
+    product_distance,
+    radius_envelope,
+)
+from advgeom.theory.primes import prime_quantize
+
+D, K = 64, 8
+
+
+def sample_neighbourhoods(rng: Rng, wide: float, count: int = 1500) -> tuple[Floats, Floats, float]:
+    """Radii, diameters and equation (5), when a share ``wide`` of the data is far and diffuse."""
+
+    def draw(n: int) -> Floats:
+        far = np.arange(n)[:, None] < wide * n
+        return rng.permutation(rng.normal(size=(n, D)) * np.where(far, 10, 1) + far * 1000)
+
+    references = draw(200)
+    found = [Near.of(query, references, K) for query in draw(count)]
+    envelope = radius_envelope(np.median(pdist(references)), D, K)
+    return np.array([n.radius for n in found]), np.array([n.diameter for n in found]), envelope
+
+
+def _three_images() -> tuple[Floats, float]:
+    """Theorem 8's counterexample: its diameter under each of the four keys that matter, and μ_max."""
+    images = np.array([[0.89, 0.02], [0.88, 0.03], [0.90, 0.03]])  # the query, then two references
+    D = np.array([pdist(prime_quantize(images, key, 2)) for key in product((0, 1), repeat=2)])
+    return D[:, 2], np.quantile(D[:, :2], 0.5, axis=0, method="inverted_cdf").max()
+
+
+def _whole_set(rng: Rng, form: str) -> float:
+    """The largest share of a key envelope that the whole data set's diameter takes, over all keys."""
+    keys, shares = np.array(list(product((0, 1), repeat=4))), []
+    for _ in range(100):
+        images = (rng.choice([0.3, 0.89], 4) + rng.normal(0, 0.015, (6, 4))).clip(0, 1)
+        points = np.array([prime_quantize(images, key, 2) for key in keys])
+        star = np.linalg.norm(points[:, 1:] - points[:, :1], axis=2)
+        farthest = np.quantile(star, 0.5, axis=0, method="inverted_cdf").max()
+        diameter = max(pdist(x[1:]).max() for x in points)
+        shares.append(diameter / key_envelope(farthest, 4, 2, 2, form=form))
+    require(max(shares) <= 1, f"the {form} envelope holds the whole data set, under every key")
+    return max(shares)
+
+
+@claim("thm-5", "holds")
+def components(rng: Rng) -> str:
+    """A bound on a product distance bounds both of its components."""
+    spatial, semantic = rng.exponential(size=1000), rng.integers(2, size=1000)
+    for p in (1, 2, 7, math.inf):
+        joint = product_distance(spatial, semantic, p)
+        require(joint >= np.maximum(spatial, semantic) - 1e-12, "neither component is larger")
+        agree(joint[semantic == 0], spatial[semantic == 0], "the distances when labels agree")
+    return "True for 1,000 pairs and four values of p, with equality where the labels agree."
+
+
+@claim("cor-2", "holds")
+def tightest_product(rng: Rng) -> str:
+    """Of all the product metrics, the maximum gives the smallest bound.
+
+    It also hides the label whenever the spatial distance is at least 1.
+    """
+    agree([product_distance(3, 4, p) for p in (1, 2, math.inf)], [7, 5, 4], "a 3-4-5 triangle")
+    spatial = 1 + rng.exponential(size=1000)
+    by_order = [product_distance(spatial, np.ones(1000), p) for p in (1, 2, 4, math.inf)]
+    require(np.diff(by_order, axis=0) <= 0, "the distance falls as p grows")
+    require(by_order[-1] == product_distance(spatial, np.zeros(1000)), "labels change nothing")
+    return "The distance falls with p. At p = ∞, relabelling 1,000 far pairs changes no distance."
+
+
+@claim("prop-2", "holds")
+def product_tails(rng: Rng) -> str:
+    """The tail of the maximum distance is at most the sum of its components' tails."""
+    x, y = np.indices((5, 5))
+    for law in rng.dirichlet(np.full(25, 0.2), 200).reshape(-1, 5, 5):
+        for t in range(5):
+            joint = law[product_distance(x, y) >= t].sum()
+            require(joint <= law[x >= t].sum() + law[y >= t].sum() + 1e-12, "the union bound holds")
+    require(product_distance([2, 0], [0, 2]) >= 2, "two disjoint events attain it")
+    return "True for 200 finite joint laws, with equality for disjoint events."
+
+
+@claim("cor-3", "holds")
+def maximum_concentrates(rng: Rng) -> str:
+    """The larger of two variables strays from the larger mean only if one strays from its own."""
+    x, y, tightest = *np.indices((5, 5)), 0.0
+    for law in rng.dirichlet(np.full(25, 0.1), 300).reshape(-1, 5, 5):
+        mx, my = np.sum(law * x), np.sum(law * y)
+        for t in (0.5, 1, 2):
+            joint = law[abs(product_distance(x, y) - max(mx, my)) >= t].sum()
+            both = law[abs(x - mx) >= t].sum() + law[abs(y - my) >= t].sum()
+            tightest = max(tightest, joint / both if both else joint * 1e9)
+    require(0.9 < tightest <= 1 + 1e-9, "the bound holds, and is nearly attained")
+    return f"Over 300 finite joint laws the left side reaches {tightest:.0%} of the right."
+
+
+@claim("thm-6", "false")
+def clean_diameter(rng: Rng) -> str:
+    """A clean neighbourhood's diameter in the embedding is at most about twice the median distance.
+
+    Nothing is assumed of the data, and data with two scales break it. A radius calibrated on other
+    clean queries needs no assumption.
+    """
+    _, gaussian, envelope = sample_neighbourhoods(rng, 0, 300)
+    at_most(gaussian > 2 * envelope, 0.05, "the bound fails on Gaussian data")
+    radii, diameters, envelope = sample_neighbourhoods(rng, 0.2)
+    require((failed := np.mean(diameters > 2 * envelope)) > 0.15, "two scales break the bound")
+    require(diameters <= 2 * radii, "a diameter is at most twice the radius")
+    draws = rng.permuted(np.tile(radii[:200], (10_000, 1)), axis=1)[:, :20]
+    missed = at_most([r[0] > calibrated_radius(r[1:]) for r in draws], 0.05, "the repair fails")
+    require(missed > 0.04, "the repair is not needlessly wide")
+    return f"At δ = 5% it fails for {failed:.0%} of two-scale queries, and the repair for {missed:.1%}."
+
+
+@claim("cor-4", "false")
+def at_95_percent(rng: Rng) -> str:
+    """At 95% confidence, Theorem 6's last term is 2.717/√d.
+
+    The arithmetic is right, but it inherits Theorem 6's counterexample and its repair.
+    """
+    constant = (radius_envelope(1, D, K) - 1) * math.sqrt(D) - math.sqrt(2 * math.log(K))
+    agree(2 * math.exp(-(constant**2) / 2), 0.05, "the Gaussian tail at the constant and δ")
+    require(2.716 < constant < 2.717, "the printed constant is safe")
+    return f"The constant is {constant:.4f}. {clean_diameter(rng)}"
+
+
+@claim("asm-2", "conditional")
+def variance_proxy(rng: Rng) -> str:
+    """An attack's mean squared displacement is at most dσ²ε², so by Markov it is rarely large.
+
+    It needs a map with bounded slope. For the quantizer, no σ serves all ε.
+    """
+    limit = drift_envelope(100, 2, 0.1)
+    agree(limit**2 * 0.05, 100 * 2**2 * 0.1**2, "dσ²ε² and the law that attains Markov's bound")
+    x, sizes = rng.random(2_000_000), np.array([1e-2, 1e-3, 1e-4])
+    moves = [prime_quantize(x + size, 0, 2) - prime_quantize(x, 0, 2) for size in sizes]
+    needed = np.mean(np.square(moves), axis=1) / sizes**2
+    agree(slope(sizes, needed), -1, "the growth of σ² and 1/ε", 0.05)
+    require(
+        np.max(moves, axis=1) <= sizes + largest_gap(2) / 100, "T moves by at most ε plus a gap"
+    )
+    return (
+        f"The quantizer needs σ² = {needed[0]:.1f} at ε = 0.01 and {needed[2]:.0f} at ε = 0.0001."
+    )
+
+
+@claim("rem-3", "holds")
+def norms(rng: Rng) -> str:
+    """A budget of ε on each pixel is a Euclidean budget of at most ε√d."""
+    ratios = [np.linalg.norm(x) / abs(x).max() / math.sqrt(D) for x in rng.normal(size=(500, D))]
+    require(max(ratios) < 1, "the Euclidean norm is smaller")
+    agree(np.linalg.norm(rng.choice([-1, 1], D)), math.sqrt(D), "a sign vector's norm and √d")
+    return f"Sign vectors attain it; Gaussian ones reach {max(ratios):.0%} of it."
+
+
+@claim("thm-7", "conditional")
+def attacked_neighbourhood(rng: Rng) -> str:
+    """An attack widens the diameter envelope by at most twice the query's displacement.
+
+    It needs an envelope for the clean radius, not the diameter: its step (33) is false.
+    """
+    clean, attacked = (Near.of(query, [-11, -10, 12], 2) for query in (0, 1))
+    require(attacked.diameter > clean.diameter + 2 * 1, "step (33) fails")
+    for references, shift in zip(rng.normal(size=(500, 6)), rng.normal(size=500), strict=True):
+        bound = attacked_diameter(Near.of(0, references, 3).radius, abs(shift))
+        require(Near.of(shift, references, 3).diameter <= bound, "the repair holds")
+    references = [-10, -9.9999, 11.99995]
+    bound = attacked_diameter(Near.of(0, references, 2).radius, 1)
+    agree(Near.of(1, references, 2).diameter, bound, "a tight case and the repair", 1e-4)
+    return f"A move of 1 takes a diameter from {clean.diameter:g} to {attacked.diameter:g}."
+
+
+@claim("asm-3", "holds")
+def one_bit(rng: Rng) -> str:
+    """Flipping one key bit changes a difference of two pixels by at most twice the largest gap.
+
+    One gap is enough. In pixel units it must be divided by 10^k.
+    """
+    for k in (2, 3, 4):
+        x = np.arange(10**k + 1) / 10**k
+        jumps = prime_quantize(x, 1, k) - prime_quantize(x, 0, k)
+        agree(np.ptp(jumps), largest_gap(k) / 10**k, "the largest change and one gap")
+    return "Over all pairs of pixels the largest change is exactly one gap, for k = 2, 3, 4."
+
+
+@claim("thm-8", "false")
+def quantized_diameter(rng: Rng) -> str:
+    """For most keys, a diameter in P exceeds 2μ_max only by a term that shrinks as 1/√d.
+
+    The proof ends with √d, not 1/√d. The bound 2μ_max + 2√d·G/10^k holds for every key.
+    """
+    diameters, farthest = _three_images()
+    printed = key_envelope(farthest, 3072, 2, 2, form="printed")
+    require(diameters > printed, "every key breaks the printed bound")
+    require(diameters <= key_envelope(farthest, 2, 2, 2), "the repair covers the counterexample")
+    require(_whole_set(rng, "repaired") > 0.25, "the repair is not idle")
+    # Images that differ in every pixel by that same jump show that the repair needs its √d.
+    wide = np.repeat([[0.89], [0.88], [0.90]], 400, axis=1)
+    points = prime_quantize(wide, 1, 2)
+    require(cdist(points, points).max() <= key_envelope(0, 400, 2, 2), "the repair grows with d")
+    return (
+        f"Every key gives a diameter of at least {diameters.min():.2f}; the bound is {printed:.3f}."
+    )
+
+
+@claim("cor-5", "vacuous")
+def good_keys(rng: Rng) -> str:
+    """For most keys, a diameter in P is at most 2μ_max plus a term that grows as √d.
+
+    True for every key, and of the whole data set, so it says nothing about a neighbourhood.
+    """
+    share = _whole_set(rng, "proved")
+    extra = key_envelope(0, 3072, 4, K, form="proved") / key_envelope(0, 3072, 4, K)
+    agree(extra, (radius_envelope(1, 1, K) - 1), "its last term and that many times the repair's")
+    return f"The whole data set takes at most {share:.0%} of the bound, under every key."
+
+
+@claim("thm-9", "vacuous")
+def attacked_quantized(rng: Rng) -> str:
+    """Under attack, the same envelope holds with further terms for the drift and the label.
+
+    Its first two terms already cover any subset of the data, so no attack matters to it.
+    """
+    return f"Without the attack's terms, the whole data set takes {_whole_set(rng, 'proved'):.0%} of it."
+
+
+@claim("cor-9", "false")
+def fixed_keys(rng: Rng) -> str:
+    """Envelopes that hold for most keys hold for any one fixed key.
+
+    A fixed key may be a bad one, and Theorem 8's form fails for all. The repair holds for each.
+    """
+    diameters, farthest = _three_images()
+    require(diameters > key_envelope(farthest, 3072, 2, 2, form="printed"), "each key fails")
+    # The inference itself: a bound that holds for 31 of 32 keys, so at δ = 5%, fails for the last.
+    keys, pair = np.array(list(product((0, 1), repeat=5))), np.repeat([[0.89], [0.90]], 5, axis=1)
+    distances = np.array([pdist(prime_quantize(pair, key, 2))[0] for key in keys])
+    good = np.mean(distances <= 0.17)
+    require(0.95 <= good < 1, "most keys obey a bound that one key breaks")
+    _whole_set(rng, "repaired")
+    return f"A bound can hold for {good:.0%} of keys and fail for the one in use."
+
+
+@claim("lem-3", "false")
+def summary(rng: Rng) -> str:
+    """The four envelopes of Theorems 6 to 9 hold together.
+
+    Equations (1) to (3) fail with Theorems 6 and 8, and have their repairs. Equation (4) is vacuous.
+    """
+    attacked_neighbourhood(rng)
+    attacked_quantized(rng)
+    return f"(1): {clean_diameter(rng)} (3): {quantized_diameter(rng)}"

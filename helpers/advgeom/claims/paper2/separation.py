@@ -1,0 +1,292 @@
+"""Sections 5.5 and 5.6, and appendices F and G: GW bounds, the gap and the risk."""
+
+import math
+from itertools import permutations
+
+import numpy as np
+import ot
+from scipy.special import entr
+
+from advgeom.claims.claim import Rng, agree, claim, require
+from advgeom.claims.paper2.envelopes import clean_diameter, sample_neighbourhoods
+from advgeom.claims.paper2.toys import Near, line, random_pairs
+from advgeom.theory.exact_gw import exact_gw
+from advgeom.theory.gw import entropic_gw
+from advgeom.theory.primes import prime_quantize
+from advgeom.theory.separation import (
+    Envelope,
+    entropic_slack,
+    gw_envelope,
+    gw_gap,
+    gw_lower_bound,
+    gw_upper_bound,
+    is_attacked,
+    separation_gap,
+)
+
+
+def _gw(Z: Near, P: Near) -> float:
+    truth = exact_gw(Z.distances, P.distances)
+    require(truth.lower == truth.upper, "enumeration is exact for Euclidean distances")
+    return truth.upper
+
+
+def _lopsided() -> tuple[Near, Near]:
+    """Theorem 2's counterexample: two of the three neighbours are outer ones."""
+    return Near.of(0, [0, 100, 110], 3), Near.of(1, [0, 1, 2], 3)
+
+
+@claim("F.2", "false", "Appendix F.2")
+def not_wasserstein(rng: Rng) -> str:
+    """Between two measures on one space, GW is the Wasserstein distance W₂.
+
+    GW cannot see a translation. What holds is GW ≤ 2W₂.
+    """
+    shifted = entropic_gw(line(0, 1), line(0, 1), [1, 0], [0, 1]).value
+    require(
+        shifted < 1e-12 < ot.emd2([1.0, 0], [0, 1.0], line(0, 1) ** 2), "two point masses differ"
+    )
+    ratios = []
+    for x, y in rng.normal(size=(200, 2, 4, 2)):
+        wasserstein = ot.emd2([], [], ot.dist(x, y))
+        ratios.append(math.sqrt(_gw(Near.of(0, x, 4), Near.of(0, y, 4)) / wasserstein))
+    require(1 < max(ratios) <= 2, "GW can exceed W₂, but not twice W₂")
+    return (
+        f"Two point masses have GW = 0 and W₂ = 1. On random sets GW/W₂ reaches {max(ratios):.2f}."
+    )
+
+
+@claim("rem-4", "holds")
+def any_matching(rng: Rng) -> str:
+    """Any matching of the points gives an upper bound on GW²."""
+    for Z, P in random_pairs(rng, 30):
+        K, A, B = len(Z.radii), Z.distances, P.distances
+        bounds = [np.mean((A - B[np.ix_(order, order)]) ** 2) for order in permutations(range(K))]
+        agree(_gw(Z, P), min(bounds), "GW² and the best matching")
+        plan = ot.gromov.gromov_wasserstein(A, B)
+        energy = np.einsum("ijkl,ij,kl", (A[:, None, :, None] - B[:, None]) ** 2, plan, plan)
+        require(energy >= min(bounds) * (1 - 1e-9), "no plan from POT's solver does better")
+    return "In 30 Euclidean cases the best matching is never beaten by POT's solver."
+
+
+@claim("prop-3", "false")
+def stability(rng: Rng) -> str:
+    """GW² changes little if both distance matrices are perturbed in nearly the same way.
+
+    The proof subtracts two upper bounds. Unsquared GW moves by at most the two perturbations' sum.
+    """
+    X, Y = (np.array([[0, a, b], [a, 0, 5], [b, 5, 0]]) for a, b in ((3, 4), (4, 3)))
+    same = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 0]])  # so the printed bound is 0
+    change = exact_gw(X + same, Y + same).lower - exact_gw(X, Y).upper
+    agree(change, 4 / 9, "the change and its value by hand")
+    ratios = []
+    for points in rng.normal(size=(300, 4, 4, 2)):
+        points[2:] = points[:2] + points[2:] / 3
+        A, B, C, D = (np.linalg.norm(x[:, None] - x, axis=2) for x in points)
+        moved = abs(exact_gw(C, D).upper ** 0.5 - exact_gw(A, B).upper ** 0.5)
+        ratios.append(moved / ((np.linalg.norm(C - A) + np.linalg.norm(D - B)) / 4))
+    require(0.5 < max(ratios) <= 1, "the repair holds, and is nearly attained")
+    return f"GW² moves by {change:.3f} where the bound is 0. The repair is up to {max(ratios):.0%} used."
+
+
+@claim("thm-11", "holds")
+def upper_bound(rng: Rng) -> str:
+    """GW² is at most 4(1 − 1/K) times the squared sum of the two neighbourhoods' radii."""
+    for Z, P in random_pairs(rng):
+        K = len(Z.radii)
+        sharper = (1 - 1 / K) * max(Z.diameter, P.diameter) ** 2
+        require(_gw(Z, P) <= sharper <= gw_upper_bound(Z.radius, P.radius, K), "both bounds hold")
+    agree(exact_gw(line(-3, 3), line(0, 0)).upper, gw_upper_bound(3, 0, 2), "a tight case")
+    return "It holds in 300 exact cases, and two opposite points against one point attain it."
+
+
+@claim("thm-1", "false")
+def clean_upper_bound(rng: Rng) -> str:
+    """Clean radii obey envelopes (5) and (6), and GW² obeys the upper bound (7).
+
+    (7) always holds. (5) fails as Theorem 6 does and has its repair; (6) is vacuous.
+    """
+    radii, _, envelope = sample_neighbourhoods(rng, 0.2)
+    require((failed := np.mean(radii > envelope)) > 0.15, "two scales break equation (5)")
+    clean_diameter(rng)
+    return f"At δ = 5%, (5) fails for {failed:.0%} of two-scale queries. (7): {upper_bound(rng)}"
+
+
+@claim("thm-2", "false")
+def lower_bound(rng: Rng) -> str:
+    """If a share θ of the neighbours lies γ beyond the rest, GW² ≥ 2θ²(γ − 2R)₊².
+
+    It fails for θ above one half. The factor should be 2θ(1 − θ).
+    """
+    Z, P = _lopsided()
+    printed = gw_lower_bound(separation_gap(Z.radii, 2), P.radius, 2 / 3, printed=True)
+    agree([truth := _gw(Z, P), printed], [4788, 8 / 9 * 98**2], "the two values and those by hand")
+    positive = 0
+    for Z, P in random_pairs(rng):
+        lower = gw_envelope(Z.radii, P.radii).lower
+        require(lower <= _gw(Z, P), "the repair holds")
+        positive += lower > 0
+    require(positive > 100, "the repair is often positive")
+    Z, P = Near.of(0, [0, 5, 5], 3), Near.of(0, [0, 0, 0], 3)
+    agree(gw_envelope(Z.radii, P.radii).lower, _gw(Z, P), "a tight case and the repair")
+    return (
+        f"GW² is {truth:,.0f} where the bound says at least {printed:,.0f}. The repair is attained."
+    )
+
+
+@claim("thm-10", "false")
+def clean_lower_bound(rng: Rng) -> str:
+    """The same lower bound holds for a clean query.
+
+    It has the same counterexample and the same repair.
+    """
+    return lower_bound(rng)
+
+
+@claim("rem-5", "holds")
+def gap_under_attack(rng: Rng) -> str:
+    """An attack shrinks the separation gap by at most twice the query's displacement."""
+    for references, shift in zip(
+        rng.normal(size=(500, 9, 2)), rng.normal(0, 0.1, (500, 2)), strict=True
+    ):
+        before, after = (separation_gap(Near.of(q, references, 4).radii, 2) for q in (0, shift))
+        require(after >= before - 2 * np.linalg.norm(shift), "the gap shrinks no faster")
+    before, after = (separation_gap(Near.of(q, [-1, 5], 2).radii, 1) for q in (0, 0.5))
+    agree([before, after], [4, 3], "a tight case and its values by hand")
+    return "It holds in 500 cases, also where the neighbours change, and is attained on a line."
+
+
+@claim("cor-6", "false")
+def certified_gap(rng: Rng) -> str:
+    """Theorem 2's bound holds with the clean gap, less twice the displacement, as γ.
+
+    It needs the same repair. It then shrinks as the attack grows, and never separates anything.
+    """
+    Z, P = _lopsided()
+    attacked, gap = Near.of(0.5, [0, 100, 110], 3), separation_gap(Z.radii, 2) - 2 * 0.5
+    require(gw_lower_bound(gap, P.radius, 2 / 3, printed=True) > _gw(attacked, P), "θ = 2/3 fails")
+    positive = 0
+    for _, P in random_pairs(rng):
+        K, shift = len(P.radii), rng.normal(0, 0.2, 2)
+        references = rng.normal(size=(K + 1, 2)) * rng.lognormal(1, 2, (K + 1, 1))
+        clean, attacked = Near.of(0, references, K), Near.of(shift, references, K)
+        gap = max(separation_gap(clean.radii, 1) - 2 * float(np.linalg.norm(shift)), 0)
+        lower = gw_lower_bound(gap, P.radius, 1 / K)
+        require(lower <= _gw(attacked, P), "the repair holds")
+        require(lower <= gw_upper_bound(clean.radius, 0, K), "it stays below the clean upper bound")
+        positive += lower > 0
+    require(positive > 50, "the repair is often positive")
+    return f"It fails at θ = 2/3. The repair is positive in {positive} cases, and separates none."
+
+
+def _unmoved_gap(d: int, epsilon: float) -> float:
+    """The change in GW² when a flat image, embedded as itself, is brightened by ε."""
+    references, values = np.outer([0.1, 0.2, 0.9], np.ones(d)), []
+    for query in (np.full(d, 0.15), np.full(d, 0.15 + epsilon)):
+        quantized = (prime_quantize(x, 0, 2) for x in (query, references))
+        values.append(_gw(Near.of(query, references, 2), Near.of(*quantized, K=2)))
+    return values[1] - values[0]
+
+
+@claim("thm-3", "false")
+def gap_theorem(rng: Rng) -> str:
+    """Clean and attacked GW² differ by at least τ, and τ grows like d²σ²ε².
+
+    The inequality is true, but τ is almost always 0. The growth is false.
+    """
+    require([_unmoved_gap(d, 0.03) == 0 for d in (4, 64, 3072)], "the gap is 0 in every dimension")
+    cases = [(gw_envelope(Z.radii, P.radii), _gw(Z, P)) for Z, P in random_pairs(rng)]
+    taus = [gw_gap(one, other) for one, _ in cases for other, _ in cases]
+    gaps = [abs(one - other) for _, one in cases for _, other in cases]
+    require(np.less_equal(taus, gaps) & (max(taus) > 0), "τ is a lower bound, and can be positive")
+    agree(np.reshape(taus, (300, 300)), np.reshape(taus, (300, 300)).T, "τ in the two directions")
+    P = Near.of(0.05, [0.03, 0.07, 0.97], 2)
+    witness = gw_gap(*(gw_envelope(Near.of(q, [0, 2, 100], 2).radii, P.radii) for q in (1, 100)))
+    agree(witness, 4796, "τ beside an isolated reference and its value by hand")
+    return f"The true gap can be 0 for d up to 3,072. Beside an isolated reference τ is {witness:,.0f}."
+
+
+@claim("remarks 5.5, 5.6", "false", "Remarks in 5.5 and 5.6")
+def trends(rng: Rng) -> str:
+    """The gap rises with ε, and clean GW² shrinks like ln K / d.
+
+    GW² depends only on which references are chosen, so it is a step function of the attack.
+    """
+    require([_unmoved_gap(64, e) == 0 for e in (0.01, 0.1, 0.3)], "the gap does not rise with ε")
+    values = []
+    for d in (4, 64, 1024):  # an embedding that doubles every distance
+        images = rng.random((50, d))
+        quantized = prime_quantize(images, 0, 4)
+        values.append(
+            _gw(Near.of(2 * images[0], 2 * images[1:], 4), Near.of(quantized[0], quantized[1:], 4))
+        )
+    require(np.diff(values) > 0, "clean GW² grows with d")
+    return f"The gap can stay 0 up to ε = 0.3, and clean GW² grow from {values[0]:.1f} to {values[2]:.0f}."
+
+
+@claim("lem-4", "conditional")
+def risk_control(rng: Rng) -> str:
+    """If τ > 0 and GW² is estimated within τ/3, the midpoint threshold makes no error.
+
+    One pair of envelopes must serve all queries. Any error below τ/2 is then enough.
+    """
+    low, high = Envelope(1, 2), Envelope(5, 9)
+    for clean, attacked in ((low, high), (high, low)):
+        tau = gw_gap(clean, attacked)
+        for error, perfect in ((tau / 3, True), (0.499 * tau, True), (0.501 * tau, False)):
+            right = [
+                is_attacked(value + sign * error, clean, attacked) == (envelope is attacked)
+                for envelope in (clean, attacked)
+                for value in (
+                    envelope.lower,
+                    envelope.upper,
+                    rng.uniform(envelope.lower, envelope.upper),
+                )
+                for sign in (-1, 1)
+            ]
+            require(all(right) == perfect, "errors begin at τ/2")
+    require(
+        is_attacked(10, low, high), "a query with envelopes of its own, 9-11 and 14-20, is misread"
+    )
+    return "No error up to 0.499τ and one at 0.501τ, in both directions."
+
+
+@claim("cor-7", "conditional")
+def entropic_above(rng: Rng) -> str:
+    """Entropic GW² is at least GW², so lower bounds carry over.
+
+    True with the KL penalty of section 4. With the entropy of appendix F.3 it is false.
+    """
+    for Z, P in random_pairs(rng, 40):
+        A, B = Z.distances / Z.diameter, P.distances / P.diameter
+        result = entropic_gw(A, B, epsilon=0.2)
+        require(exact_gw(A, B).lower <= result.energy <= result.value, "the KL form is above GW²")
+    # For two points the plans form one line, which can be searched.
+    t = np.linspace(0, 0.25, 100_001)
+    with_entropy = np.min(4 * t * (1 - 2 * t) - 0.5 * 2 * (entr(t) + entr(0.5 - t)))
+    with_kl = entropic_gw(line(0, 1), line(0, 1), init=np.eye(2) / 2).value
+    agree(
+        with_kl, with_entropy + math.log(2), "the solver and a search, up to the constant 2λ ln K"
+    )
+    require(with_entropy < 0, "the other form is below GW² = 0")
+    return f"For two equal pairs GW² is 0, the KL form {with_kl:.3f} and F.3's {with_entropy:.3f}."
+
+
+@claim("cor-8", "holds")
+def entropic_below(rng: Rng) -> str:
+    """Entropic GW² exceeds GW² by at most 2λ ln K.
+
+    Half of that suffices. It is about the minimum, which the usual solver can miss by far.
+    """
+    for Z, P in random_pairs(rng, 30):
+        K, A, B = len(Z.radii), Z.distances / Z.diameter, P.distances / P.diameter
+        starts = np.eye(K)[list(permutations(range(K)))] / K
+        best = entropic_gw(A, B, epsilon=0.01, init=starts, max_iter=3).value.min()
+        require(
+            best <= exact_gw(A, B).upper + entropic_slack(0.01, K) + 1e-9, "half the slack holds"
+        )
+    pair = line(0, 10)
+    least, stuck = (entropic_gw(pair, pair, init=start).value for start in (np.eye(2) / 2, None))
+    agree(least, entropic_slack(0.5, 2), "a tight case and half the slack")
+    require(stuck > 2 * entropic_slack(0.5, 2), "the default start misses the minimum")
+    return f"λ ln K = {least:.3f} is attained. On the same input the default start returns {stuck:.0f}."

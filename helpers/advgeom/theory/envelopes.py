@@ -1,0 +1,70 @@
+"""How large a neighbourhood can be (paper 2, 5.3, 5.4 and appendices D and E).
+
+Distances are in pixel units, so the paper's constant C_k is 2G/10^k for the largest prime gap G.
+Several envelopes are false as printed; they are here to be tested, beside their repairs.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advgeom import _checks as check
+from advgeom._checks import Floats
+from advgeom.theory.absorption import largest_gap
+
+
+def product_distance(spatial: ArrayLike, semantic: ArrayLike, p: float = math.inf) -> Floats:
+    """The ℓ_p combination of two distances (equations 8 and 9). The paper uses p = ∞."""
+    spatial = check.lengths("spatial", spatial)
+    semantic = check.lengths("semantic", semantic)
+    if semantic.shape != spatial.shape:
+        raise ValueError(f"semantic must have the shape of spatial, {spatial.shape}")
+    order = p if p == math.inf else check.number("p", p, 1)
+    return np.linalg.norm([spatial, semantic], ord=order, axis=0)
+
+
+def radius_envelope(median: float, d: int, K: int, delta: float = 0.05) -> float:
+    """Equation (5), as printed; twice this is Theorem 6. It needs Gaussian-like tails to be true."""
+    spread = _deviations(K, delta) / math.sqrt(check.integer("d", d))
+    return check.number("median", median, 0) * (1 + spread)
+
+
+def calibrated_radius(radii: ArrayLike, delta: float = 0.05) -> float:
+    """The repair of equation (5): a new exchangeable query exceeds this with probability ≤ δ.
+
+    It is an order statistic of other queries' ``radii``, and infinite if they are too few.
+    """
+    radii = np.sort(check.lengths("radii", radii, None))
+    rank = math.ceil((1 - check.probability("delta", delta)) * (len(radii) + 1) - 1e-9)
+    return float(radii[max(rank, 1) - 1]) if rank <= len(radii) else math.inf
+
+
+def drift_envelope(d: int, sigma: float, epsilon: float, delta: float = 0.05) -> float:
+    """Equation (22): under Assumption 2, an attack moves the embedding further with chance ≤ δ."""
+    size = check.number("sigma", sigma, 0) * check.number("epsilon", epsilon, 0)
+    return size * math.sqrt(check.integer("d", d) / check.probability("delta", delta))
+
+
+def attacked_diameter(radius: float, shift: float) -> float:
+    """The repair of equation (33): from the clean K-NN *radius* and the query's displacement."""
+    return 2 * (check.number("radius", radius, 0) + check.number("shift", shift, 0))
+
+
+def key_envelope(
+    farthest: float, d: int, k: int, K: int, delta: float = 0.05, form: str = "repaired"
+) -> float:
+    """A bound on a neighbourhood's diameter in P, from the ``farthest`` reference's distance.
+
+    ``form`` is "printed" (Theorem 8, which is false), "proved" (Corollary 5, where its proof ends)
+    or "repaired" (true for every key and every query).
+    """
+    check.choice("form", form, "printed", "proved", "repaired")
+    root, spread = math.sqrt(check.integer("d", d)), _deviations(K, delta)
+    factor = {"printed": 2 * spread / root, "proved": root * spread, "repaired": root}[form]
+    return 2 * check.number("farthest", farthest, 0) + factor * 2 * largest_gap(k) / 10**k
+
+
+def _deviations(K: int, delta: float) -> float:
+    K, delta = check.integer("K", K, 2), check.probability("delta", delta)
+    return math.sqrt(2 * math.log(K)) + math.sqrt(2 * math.log(2 / delta))

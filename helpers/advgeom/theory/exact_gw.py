@@ -1,0 +1,45 @@
+"""Unregularised GW² between tiny spaces, by enumeration: the truth that bounds are tested on."""
+
+from functools import cache
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advgeom import _checks as check
+from advgeom.theory.separation import Envelope
+
+MAX_POINTS = 8
+
+
+def exact_gw(C1: ArrayLike, C2: ArrayLike) -> Envelope:
+    """Certified bounds on GW² between two spaces of K ≤ 8 equally weighted points.
+
+    The upper bound is the best permutation. The two coincide when the energy is concave on the
+    plans, as it is for Euclidean distances. Otherwise, with κ its largest curvature, the energy
+    less κ‖T‖² is concave, and no plan beats a permutation by more than κ(K − 1)/K².
+
+    >>> exact_gw([[0, 1], [1, 0]], [[0, 3], [3, 0]])
+    Envelope(lower=2.0, upper=2.0)
+    """
+    C1 = check.distance_matrix("C1", check.lengths("C1", C1, None, None))
+    K = check.integer("C1 (its size)", len(C1), 2, MAX_POINTS)
+    C2 = check.distance_matrix("C2", check.lengths("C2", C2, K, K))
+    if C1.diagonal().any() or C2.diagonal().any():
+        raise ValueError("C1 and C2 must have zero diagonals")
+    pairs, images = C1[np.triu_indices(K, 1)], C2.ravel()[_relabelled_pairs(K)]
+    upper = 2 * float(np.sum((pairs - images[np.argmax(images @ pairs)]) ** 2)) / K**2
+
+    centre = np.eye(K) - 1 / K
+    products = np.outer(*(np.linalg.eigvalsh(centre @ C @ centre) for C in (C1, C2)))
+    curvature = -2 * float(products.min())
+    if curvature <= 1e-12 * products.max():
+        return Envelope(upper, upper)
+    return Envelope(max(upper - curvature * (K - 1) / K**2, 0.0), upper)
+
+
+@cache
+def _relabelled_pairs(K: int) -> np.ndarray:
+    """For each permutation, the flat indices to which it sends the pairs i < j."""
+    orders, (i, j) = np.array(list(permutations(range(K)))), np.triu_indices(K, 1)
+    return orders[:, i] * K + orders[:, j]

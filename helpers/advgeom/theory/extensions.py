@@ -1,0 +1,59 @@
+"""The extensions that paper 1 sketches in section 9, made precise."""
+
+import math
+
+import numpy as np
+import scipy.stats
+from numpy.typing import ArrayLike
+
+from advgeom import _checks as check
+from advgeom.theory.pencil import Pencil
+
+
+def multiclass_margin(
+    pencil: Pencil, z: ArrayLike, label: int, W: ArrayLike, b: ArrayLike, eta: float
+) -> float:
+    """The least logit gap of class ``label`` after the worst linearised attack on each rival."""
+    root = pencil.root
+    z, W = check.array("z", z, len(root)), check.array("W", W, None, len(root))
+    if len(W) < 2:
+        raise ValueError("W must have one row for each of at least two classes")
+    label, logits = (
+        check.integer("label", label, 0, len(W) - 1),
+        W @ z + check.array("b", b, len(W)),
+    )
+    reach = check.number("eta", eta, 0) * np.linalg.norm((W[label] - W) @ root, axis=1)
+    return float(np.delete(logits[label] - logits - reach, label).min())
+
+
+def nonlinear_budget(pencil: Pencil, score: float, gradient: ArrayLike) -> float:
+    """The first-order flip budget of a smooth head g, from g(z) and ∇g(z)."""
+    gradient, score = check.array("gradient", gradient, None), check.number("score", score)
+    if not gradient.any():
+        return math.inf if score else 0.0
+    return pencil.flip_budget(np.zeros_like(gradient), gradient, score)
+
+
+def union_budget(pencil: Pencil, z: ArrayLike, W: ArrayLike, b: ArrayLike) -> float:
+    """The budget at which any one of several binary readouts, the rows of ``W``, can be flipped."""
+    W = check.array("W", W, None, None)
+    readouts = zip(W, check.array("b", b, len(W)), strict=True)
+    return min(pencil.flip_budget(z, w, bias) for w, bias in readouts)
+
+
+def vc_of_union(v: int, k: int) -> int:
+    """A bound on the VC dimension of unions of k sets from a class of VC dimension v."""
+    return math.floor(2 * check.integer("v", v) * check.integer("k", k) * math.log2(3 * k))
+
+
+def fragility_threshold(Z: ArrayLike, miss: float, delta: float = 0.05) -> float:
+    """A threshold t such that the rule "fragile if Z ≤ t" misses at most a share ``miss``.
+
+    ``Z`` holds the flip budgets of independent texts known to be fragile. The guarantee holds with
+    probability 1 − δ over them. If they are too few to give one, the threshold is infinite.
+    """
+    Z = np.sort(check.lengths("Z", Z, None, infinite=True))
+    miss, delta = check.probability("miss", miss), check.probability("delta", delta)
+    # With k values above it, a threshold misses too much with probability Binomial(n, miss) ≤ k.
+    safe = np.sum(scipy.stats.binom.cdf(np.arange(len(Z)), len(Z), miss) <= delta)
+    return float(Z[-safe]) if safe else math.inf

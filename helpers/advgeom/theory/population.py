@@ -1,0 +1,45 @@
+"""Attackability over a population, for one fixed readout (paper 1, section 4)."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advgeom import _checks as check
+from advgeom._checks import Floats
+
+
+def attackability(Z: ArrayLike, eta: ArrayLike) -> Floats:
+    """The share of flip budgets ``Z`` strictly below each budget ``eta`` (equation 4.6).
+
+    >>> attackability([0.1, 0.2, np.inf, 0.4], [0.2, 1])
+    array([0.25, 0.75])
+    """
+    Z = np.sort(check.lengths("Z", Z, None, infinite=True))
+    return np.searchsorted(Z, check.lengths("eta", eta), side="left") / len(Z)
+
+
+def dkw_halfwidth(n: int, delta: float = 0.05) -> float:
+    """Theorem 4.4: the curve's largest error over all budgets, with probability 1 − δ."""
+    return math.sqrt(math.log(2 / check.probability("delta", delta)) / (2 * check.integer("n", n)))
+
+
+def dkw_band(Z: ArrayLike, eta: ArrayLike, delta: float = 0.05) -> tuple[Floats, Floats]:
+    """The lower and upper edge of the confidence band around :func:`attackability`."""
+    curve, halfwidth = attackability(Z, eta), dkw_halfwidth(np.size(Z), delta)
+    return np.maximum(curve - halfwidth, 0), np.minimum(curve + halfwidth, 1)
+
+
+def quantile_overlay(margins: ArrayLike, indices: ArrayLike, eta: ArrayLike, beta: float) -> Floats:
+    """The bound P(γ < η√Λ) + β on the curve, with Λ the 1 − β quantile of ``indices``.
+
+    With λ* as the index this is Theorem 4.2, and with Σ_w it is Remark 4.3. The quantile is a
+    sample value: an interpolated one can leave more than a share β of the sample above it.
+    """
+    margins = check.lengths("margins", margins, None)
+    indices = check.lengths("indices", indices, len(margins), infinite=True)
+    eta, beta = check.lengths("eta", eta), check.number("beta", beta, 0, 1)
+    level = np.quantile(indices, 1 - beta, method="inverted_cdf")
+    if level == np.inf:
+        return np.where(eta > 0, 1.0, beta)
+    return np.minimum(attackability(margins, eta * np.sqrt(level)) + beta, 1)

@@ -1,0 +1,75 @@
+"""Bounds on GW² between two neighbourhoods, and the gap τ (paper 2, 5.5, 5.6 and appendix G).
+
+A neighbourhood enters through its ``radii``: the distances from the query to its K points.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advgeom import _checks as check
+
+
+def separation_gap(radii: ArrayLike, outer: int) -> float:
+    """γ: the jump in distance between the ``outer`` furthest neighbours and the rest."""
+    radii = np.sort(check.lengths("radii", radii, None))
+    outer = check.integer("outer", outer, 1, len(radii) - 1)
+    return float(radii[-outer] - radii[-outer - 1])
+
+
+def gw_upper_bound(radius_Z: float, radius_P: float, K: int) -> float:
+    """Equation (7) and Theorem 11: 4(1 − 1/K)(R_Z + R_P)²."""
+    total = check.number("radius_Z", radius_Z, 0) + check.number("radius_P", radius_P, 0)
+    return 4 * (1 - 1 / check.integer("K", K, 2)) * total**2
+
+
+def gw_lower_bound(gap: float, radius_P: float, theta: float, *, printed: bool = False) -> float:
+    """Theorems 2 and 10, repaired: 2θ(1 − θ)(γ − 2R_P)₊², for a share θ of outer neighbours.
+
+    ``printed=True`` gives the paper's factor 2θ², which is wrong for θ above one half.
+    """
+    theta = check.probability("theta", theta)
+    excess = max(check.number("gap", gap, 0) - 2 * check.number("radius_P", radius_P, 0), 0)
+    return 2 * theta * (theta if printed else 1 - theta) * excess**2
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """An interval known to hold GW²."""
+
+    lower: float
+    upper: float
+
+    def __post_init__(self) -> None:
+        check.number("upper", self.upper, check.number("lower", self.lower, 0))
+
+
+def gw_envelope(radii_Z: ArrayLike, radii_P: ArrayLike) -> Envelope:
+    """The best that the two bounds give for one query, over every split of its neighbours."""
+    radii_Z = check.lengths("radii_Z", radii_Z, None)
+    K = check.integer("radii_Z (its length)", len(radii_Z), 2)
+    R_P = check.lengths("radii_P", radii_P, K).max()
+    lower = max(gw_lower_bound(separation_gap(radii_Z, h), R_P, h / K) for h in range(1, K))
+    return Envelope(lower, gw_upper_bound(radii_Z.max(), R_P, K))
+
+
+def gw_gap(clean: Envelope, attacked: Envelope) -> float:
+    """τ of Theorem 3: the distance between the two intervals, or 0 if they meet."""
+    return max(attacked.lower - clean.upper, clean.lower - attacked.upper, 0.0)
+
+
+def is_attacked(estimate: float, clean: Envelope, attacked: Envelope) -> bool:
+    """Lemma 4's midpoint rule. It is right whenever the estimate of GW² errs by less than τ/2."""
+    if gw_gap(clean, attacked) == 0:
+        raise ValueError("clean and attacked overlap, so no threshold separates them")
+    estimate = check.number("estimate", estimate)
+    if attacked.lower > clean.upper:
+        return estimate > (clean.upper + attacked.lower) / 2
+    return estimate < (attacked.upper + clean.lower) / 2
+
+
+def entropic_slack(epsilon: float, K: int) -> float:
+    """The most that the KL term adds to GW² on K points: ε ln K, half of Corollary 8's slack."""
+    return check.positive("epsilon", epsilon) * math.log(check.integer("K", K))

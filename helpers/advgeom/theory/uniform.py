@@ -1,0 +1,60 @@
+"""VC bounds that hold for all affine readouts at once (paper 1, section 5)."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advgeom import _checks as check
+from advgeom._checks import Floats
+
+
+def feature_lift(z: ArrayLike, S: ArrayLike) -> Floats:
+    """Ψ(x) of equation (A.6): 1, z, and the upper triangles of zzᵀ and S."""
+    z = check.array("z", z, None)
+    upper = np.triu_indices(len(z))
+    return np.r_[1, z, np.outer(z, z)[upper], check.array("S", S, len(z), len(z))[upper]]
+
+
+def lifted_readout(w: ArrayLike, b: float, eta: float) -> Floats:
+    """The vector whose product with Ψ(x) is (wᵀz + b)² − η²wᵀSw: negative where x is attackable."""
+    w, b, eta = check.array("w", w, None), check.number("b", b), check.number("eta", eta, 0)
+    pairs = (np.outer(w, w) * (2 - np.eye(len(w))))[np.triu_indices(len(w))]
+    return np.r_[b**2, 2 * b * w, pairs, -(eta**2) * pairs]
+
+
+def vc_by_lifting(d: int) -> int:
+    """Proposition 5.2: the length of Ψ for an embedding with d coordinates."""
+    return (check.integer("d", d) + 1) ** 2
+
+
+def vc_by_degree(d: int) -> int:
+    """Proposition 5.3: Goldberg and Jerrum's bound for one quartic in d + 2 parameters."""
+    return math.floor(2 * (check.integer("d", d) + 2) * math.log2(32 * math.e))
+
+
+def log_growth(v: int, m: int) -> float:
+    """Sauer's lemma: the log of the most labellings of m points at VC dimension v."""
+    v, m = check.integer("v", v), check.integer("m", m)
+    everything = m * math.log(2)
+    return everything if m <= v else min(everything, v * math.log(math.e * m / v))
+
+
+def vc_deviation(v: int, n: int, delta: float = 0.05) -> float:
+    """Theorem 5.1 with its constant: the ε that solves 4 · growth(2n) · exp(−nε²/8) = δ."""
+    n, delta = check.integer("n", n), check.probability("delta", delta)
+    return math.sqrt(8 * (log_growth(v, 2 * n) + math.log(4 / delta)) / n)
+
+
+def samples_needed(bound: Callable[[int], float], level: float = 1.0) -> int:
+    """The least n with ``bound(n) < level``, for a bound that stays below once it is below."""
+    level, low, high = check.positive("level", level), 0, 1
+    while not bound(high) < level:
+        low, high = high, 2 * high
+        if high > 2**200:
+            raise ValueError(f"bound never falls below {level:g}")
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if bound(middle) < level else (middle, high)
+    return high
