@@ -3,7 +3,8 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,16 +22,28 @@ def cache_folder() -> Path:
 
 def cached(name: str, inputs: Iterable[bytes], compute: Callable[[], Arrays]) -> Arrays:
     """The result of ``compute``, stored under a hash of all the ``inputs`` that it depends on."""
-    digest = hashlib.sha256()
-    for item in inputs:
-        digest.update(hashlib.sha256(item).digest())
-    path = cache_folder() / f"{name}-{digest.hexdigest()[:16]}.safetensors"
+    path = cache_folder() / f"{name}-{digest(inputs)}.safetensors"
     try:
         return load_file(path)
     except (FileNotFoundError, SafetensorError):
         arrays = {key: np.asarray(value, order="C") for key, value in compute().items()}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        save_file(arrays, draft := Path(scratch, path.name))
-        draft.replace(path)
+    with atomically(path) as draft:
+        save_file(arrays, draft)
     return arrays
+
+
+def digest(items: Iterable[bytes]) -> str:
+    """A short hash of a sequence of byte strings."""
+    whole = hashlib.sha256()
+    for item in items:
+        whole.update(hashlib.sha256(item).digest())
+    return whole.hexdigest()[:16]
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a scratch path. The file or folder written there becomes ``path`` only when whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as scratch:
+        yield (draft := Path(scratch, path.name))
+        draft.replace(path)

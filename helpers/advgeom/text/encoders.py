@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from sentence_transformers import SentenceTransformer
 
 from advgeom._checks import Floats
 from advgeom._torch import last_linear_call
+from advgeom.data.cache import digest
 
 TARGET = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PROXY = "sentence-transformers/all-MiniLM-L6-v2"
@@ -36,6 +39,13 @@ class Encoder(ABC):
     def _forward(self, **inputs: torch.Tensor) -> torch.Tensor:
         """The embeddings of a tokenised batch."""
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the weights and the vocabulary, which names the model wherever it is stored."""
+        vocabulary = repr(sorted(self.tokenizer.get_vocab().items())).encode()
+        weights = (weight.cpu().numpy().tobytes() for weight in self.model.parameters())
+        return digest(chain([vocabulary], weights))
+
     def token_ids(self, text: str) -> tuple[int, ...]:
         """The tokens of ``text``, special ones included. A text is never cut to fit."""
         if not isinstance(text, str) or not text.strip():
@@ -47,6 +57,11 @@ class Encoder(ABC):
                 f"but {self.name} reads at most {self.max_tokens}"
             )
         return tuple(ids)
+
+    def reads(self, text: str) -> bool:
+        """Whether ``text`` is neither blank nor too long."""
+        ids = self.tokenizer(text, truncation=False, verbose=False)["input_ids"]
+        return bool(text.strip()) and len(ids) <= self.max_tokens
 
     @torch.no_grad()
     def embed(self, texts: Iterable[str]) -> Floats:
@@ -97,7 +112,7 @@ class Target(Encoder):
 
     def __init__(self, model: str | Path = TARGET, device: str = "cpu") -> None:
         self.name = str(model)
-        with _loading(self.name):
+        with loading(self.name):
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(
                 model, trust_remote_code=False
             )
@@ -155,7 +170,7 @@ class Proxy(Encoder):
 
     def __init__(self, model: str | Path = PROXY, device: str = "cpu") -> None:
         self.name = str(model)
-        with _loading(self.name):
+        with loading(self.name):
             self.model = SentenceTransformer(self.name, device=device, model_kwargs=dict(LOADING))
         if self.model.prompts.get(self.model.default_prompt_name):
             raise ValueError(f"{self.name} puts a prompt before each text, which is not supported")
@@ -168,7 +183,7 @@ class Proxy(Encoder):
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     """Load a model without progress bars or notices, and explain a failure in one line."""
     logs = (transformers.logging, huggingface_hub.logging)
     levels, bars = [log.get_verbosity() for log in logs], logs[0].is_progress_bar_enabled()

@@ -1,0 +1,1 @@
+"""Recipes that write records, the published numbers, and the scorecard."""

@@ -1,0 +1,102 @@
+"""Paraphrases from a local model, and the gate that they pass before they form a cloud."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from advgeom import _checks as check
+from advgeom._torch import fast_dtype
+from advgeom.text.encoders import Proxy, loading
+
+PARAPHRASER = "google/flan-t5-base"
+REQUEST = "Rewrite the sentence with different words.\nSentence: {}\nRewritten:"
+TOP_K, TOP_P = 50, 0.95
+LEAST_COSINE, DUPLICATE_COSINE, MOST = 0.80, 0.995, 40
+
+
+class Paraphraser:
+    """An instruction-tuned encoder-decoder model, asked to reword a text.
+
+    Args:
+        model: A Hub name or a folder.
+        device: Where to run it.
+    """
+
+    def __init__(self, model: str | Path = PARAPHRASER, device: str = "cpu") -> None:
+        self.name = str(model)
+        with loading(self.name):
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                model, trust_remote_code=False
+            )
+            self.model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+                model,
+                dtype=fast_dtype(device),
+                attn_implementation="eager",
+                trust_remote_code=False,
+            )
+        self.model.to(device).eval()
+
+    def cloud(self, text: str, proxy: Proxy, seed: int = 0) -> list[str]:
+        """Up to 40 paraphrases that pass the :func:`gate`. Fewer than 25 earn a second round."""
+        drawn = self.sample(text, seed=2 * seed)
+        if len(kept := gate(text, drawn, proxy)) >= 25:
+            return kept
+        return gate(text, drawn + self.sample(text, seed=2 * seed + 1), proxy)
+
+    @torch.no_grad()
+    def sample(self, text: str, count: int = 48, seed: int = 0) -> list[str]:
+        """``count`` independent draws, less any that ran on far beyond the text's own length.
+
+        Draws that agree so far share one row of the decoder, and finished ones leave it. That has
+        the law of transformers' ``generate``, at a fraction of the cost.
+        """
+        count, device = check.integer("count", count), self.model.device
+        request = self.tokenizer(REQUEST.format(text), return_tensors="pt", verbose=False)
+        encoded = self.model.get_encoder()(**request.to(device)).last_hidden_state
+        generator = torch.Generator().manual_seed(seed)
+        config, cache = self.model.config, None
+
+        prefixes = torch.tensor([[config.decoder_start_token_id]])
+        draws, rows = torch.arange(count), torch.zeros(count, dtype=torch.long)
+        finished: dict[int, str] = {}
+        while len(draws) and prefixes.shape[1] < 1.15 * encoded.shape[1]:
+            step = self.model(
+                encoder_outputs=(encoded.expand(len(prefixes), -1, -1),),
+                decoder_input_ids=prefixes[:, -1:].to(device),
+                cache=cache,
+                use_cache=True,
+            )
+            weights, words = _nucleus(step.logits[:, -1].float().cpu())
+            chosen = words[rows, torch.multinomial(weights[rows], 1, generator=generator)[:, 0]]
+            ends = chosen == config.eos_token_id
+            for draw, row in zip(draws[ends].tolist(), rows[ends], strict=True):
+                finished[draw] = self.tokenizer.decode(prefixes[row], skip_special_tokens=True)
+            draws, size = draws[~ends], step.logits.shape[-1]
+            branches, rows = (rows * size + chosen)[~ends].unique(return_inverse=True)
+            prefixes = torch.column_stack([prefixes[branches // size], branches % size])
+            cache = step.cache
+            cache.reorder_cache(branches // size)
+        return [finished[draw].strip() for draw in sorted(finished)]
+
+
+def _nucleus(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The likeliest words in each row, and their weights under top-k and then top-p sampling."""
+    top, words = logits.topk(min(TOP_K, logits.shape[1]))
+    weights = top.softmax(dim=1)
+    return weights * (weights.cumsum(dim=1) - weights < TOP_P), words
+
+
+def gate(text: str, candidates: Sequence[str], proxy: Proxy, most: int = MOST) -> list[str]:
+    """The first ``most`` candidates that are close to ``text``, and repeat neither it nor each other.
+
+    Close means a proxy cosine of at least 0.80, and a repeat is one of 0.995 or more.
+    """
+    texts = [text, *dict.fromkeys(c for c in candidates if proxy.reads(c))]
+    vectors, kept = proxy.embed(texts), [0]
+    for i in np.flatnonzero(vectors @ vectors[0] >= LEAST_COSINE):
+        if (vectors[kept] @ vectors[i]).max() < DUPLICATE_COSINE:
+            kept.append(i)
+    return [texts[i] for i in kept[1 : most + 1]]
