@@ -8,13 +8,16 @@ LAB_SETTINGS := $(VENV)/share/jupyter/lab/settings/overrides.json
 # Jupyter starts kernels as `python`, found on the PATH.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: book test lab lint setup clean
+.PHONY: book test faults lab lint setup clean
 
 book: setup
 	"$(BIN)/jupyter-book" build . --all --warningiserror --keep-going --nitpick
 
 test: setup
 	"$(BIN)/pytest" $(ARGS)
+
+faults: setup
+	"$(BIN)/python" tests/claims/plant_faults.py
 
 lab: setup
 	mkdir -p "$(dir $(LAB_SETTINGS))"

@@ -6,13 +6,22 @@ parts:
       - file: book/part1/paraphrase
       - file: book/part1/pencil
       - file: book/part1/flips
+      - file: book/part1/population
+      - file: book/part1/uniform
+      - file: book/part1/margins
+      - file: book/part1/search
+      - file: book/part1/extensions
   - caption: "II. Primes and Gromov-Wasserstein"
     chapters:
       - file: book/part2/attacks
       - file: book/part2/primes
       - file: book/part2/detector
+      - file: book/part2/absorption
+      - file: book/part2/envelopes
+      - file: book/part2/separation
   - caption: Reference
     chapters:
+      - file: book/reference/claims
       - file: book/reference/notation
       - file: book/reference/data
       - file: book/reference/api

@@ -13,6 +13,8 @@ MAY_IMPORT = {
     "data": set(),
     "text": {"theory", "data"},
     "vision": {"theory", "data"},
+    "claims": {"theory"},
+    "experiments": {"theory", "data", "text", "vision"},
 }
 
 

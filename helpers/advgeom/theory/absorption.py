@@ -50,7 +50,7 @@ def largest_gap(k: int) -> int:
 
 def gap_envelope(k: int, C0: float = 42) -> float:
     """G_k of Assumption 1. The default is the least whole C0 for which it is true."""
-    N = 10 ** check.integer("k", k, 2)
+    N = 10 ** check.integer("k", k, 2, 308)  # the range of a float
     return check.number("C0", C0, 0) + N / (25 * math.log(N) ** 2)
 
 

@@ -20,12 +20,14 @@ def product_distance(spatial: ArrayLike, semantic: ArrayLike, p: float = math.in
     semantic = check.lengths("semantic", semantic)
     if semantic.shape != spatial.shape:
         raise ValueError(f"semantic must have the shape of spatial, {spatial.shape}")
-    order = p if p == math.inf else check.number("p", p, 1)
-    return np.linalg.norm([spatial, semantic], ord=order, axis=0)
+    larger, smaller = np.maximum(spatial, semantic), np.minimum(spatial, semantic)
+    p = float(p) if np.array_equal(p, math.inf) else check.number("p", p, 1)
+    # Only a ratio is raised to the power p, so that a large p neither overflows nor underflows.
+    return larger * (1 + (smaller / np.where(larger > 0, larger, 1)) ** p) ** (1 / p)
 
 
 def radius_envelope(median: float, d: int, K: int, delta: float = 0.05) -> float:
-    """Equation (5), as printed; twice this is Theorem 6. It needs Gaussian-like tails to be true."""
+    """Equation (5), as printed; twice this is Theorem 6. It needs Gaussian-like tails."""
     spread = _deviations(K, delta) / math.sqrt(check.integer("d", d))
     return check.number("median", median, 0) * (1 + spread)
 

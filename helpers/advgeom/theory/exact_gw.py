@@ -25,8 +25,9 @@ def exact_gw(C1: ArrayLike, C2: ArrayLike) -> Envelope:
     C1 = check.distance_matrix("C1", check.lengths("C1", C1, None, None))
     K = check.integer("C1 (its size)", len(C1), 2, MAX_POINTS)
     C2 = check.distance_matrix("C2", check.lengths("C2", C2, K, K))
-    if C1.diagonal().any() or C2.diagonal().any():
-        raise ValueError("C1 and C2 must have zero diagonals")
+    for name, C in (("C1", C1), ("C2", C2)):
+        if C.diagonal().any():
+            raise ValueError(f"{name} must have a zero diagonal")
     pairs, images = C1[np.triu_indices(K, 1)], C2.ravel()[_relabelled_pairs(K)]
     upper = 2 * float(np.sum((pairs - images[np.argmax(images @ pairs)]) ** 2)) / K**2
 

@@ -18,17 +18,15 @@ def multiclass_margin(
     z, W = check.array("z", z, len(root)), check.array("W", W, None, len(root))
     if len(W) < 2:
         raise ValueError("W must have one row for each of at least two classes")
-    label, logits = (
-        check.integer("label", label, 0, len(W) - 1),
-        W @ z + check.array("b", b, len(W)),
-    )
+    label = check.integer("label", label, 0, len(W) - 1)
+    logits = W @ z + check.array("b", b, len(W))
     reach = check.number("eta", eta, 0) * np.linalg.norm((W[label] - W) @ root, axis=1)
     return float(np.delete(logits[label] - logits - reach, label).min())
 
 
 def nonlinear_budget(pencil: Pencil, score: float, gradient: ArrayLike) -> float:
     """The first-order flip budget of a smooth head g, from g(z) and ∇g(z)."""
-    gradient, score = check.array("gradient", gradient, None), check.number("score", score)
+    gradient, score = check.array("gradient", gradient, pencil._d), check.number("score", score)
     if not gradient.any():
         return math.inf if score else 0.0
     return pencil.flip_budget(np.zeros_like(gradient), gradient, score)
@@ -36,9 +34,9 @@ def nonlinear_budget(pencil: Pencil, score: float, gradient: ArrayLike) -> float
 
 def union_budget(pencil: Pencil, z: ArrayLike, W: ArrayLike, b: ArrayLike) -> float:
     """The budget at which any one of several binary readouts, the rows of ``W``, can be flipped."""
-    W = check.array("W", W, None, None)
-    readouts = zip(W, check.array("b", b, len(W)), strict=True)
-    return min(pencil.flip_budget(z, w, bias) for w, bias in readouts)
+    z, W = check.array("z", z, pencil._d), check.array("W", W, None, pencil._d)
+    scores = W @ z + check.array("b", b, len(W))
+    return min(nonlinear_budget(pencil, score, w) for score, w in zip(scores, W, strict=True))
 
 
 def vc_of_union(v: int, k: int) -> int:

@@ -42,4 +42,5 @@ def quantile_overlay(margins: ArrayLike, indices: ArrayLike, eta: ArrayLike, bet
     level = np.quantile(indices, 1 - beta, method="inverted_cdf")
     if level == np.inf:
         return np.where(eta > 0, 1.0, beta)
-    return np.minimum(attackability(margins, eta * np.sqrt(level)) + beta, 1)
+    reach = eta * np.sqrt(max(level, np.finfo(float).tiny))  # Λ > 0, so a zero margin counts
+    return np.minimum(attackability(margins, reach) + beta, 1)

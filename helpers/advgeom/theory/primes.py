@@ -44,9 +44,10 @@ def scale(x: ArrayLike, k: int) -> NDArray[np.int32]:
     array([29, 28], dtype=int32)
     """
     N = 10 ** check.integer("k", k, 1, MAX_K)
-    dtype = np.asarray(x).dtype
+    x = _typed_array("x", x)
+    dtype = x.dtype
     if dtype == np.uint8:
-        return (np.asarray(x, dtype=np.int64) * N // 255).astype(np.int32)
+        return (x.astype(np.int64) * N // 255).astype(np.int32)
     if dtype == np.float16:
         raise ValueError("x is float16, too coarse to quantize: pass uint8, float32 or float64")
     x = check.array("x", x)
@@ -62,9 +63,11 @@ def scale(x: ArrayLike, k: int) -> NDArray[np.int32]:
     return np.where(abs(x - level / 255) <= slack, level * N // 255, on_grid).astype(np.int32)
 
 
-def bracket(n: NDArray[np.int32], k: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+def bracket(n: ArrayLike, k: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """The primes that bits 0 and 1 round ``n`` to."""
-    table = primes(k)
+    table, n = primes(k), _typed_array("n", n)
+    if n.dtype.kind not in "iu":
+        raise ValueError("n must hold integers, such as those that scale returns")
     n = n.clip(2, table[-1])
     index = np.searchsorted(table, n)
     above = table[index]
@@ -82,7 +85,7 @@ def prime_quantize(x: ArrayLike, key: ArrayLike, k: int) -> Floats:
     >>> prime_quantize([0.38, 0.38], key=[0, 1], k=2)
     array([0.37, 0.41])
     """
-    x, bits = np.asarray(x), np.asarray(key)
+    x, bits = _typed_array("x", x), _typed_array("key", key)
     if bits.dtype.kind not in "biuf" or not np.isin(bits, (0, 1)).all():
         raise ValueError("key must hold only the bits 0 and 1")
     try:
@@ -117,3 +120,16 @@ def make_key(shape: int | tuple[int, ...], seed: int | None = None) -> NDArray[n
     else:
         noise = np.random.default_rng(check.integer("seed", seed, 0)).bytes(size)
     return (np.frombuffer(noise, dtype=np.uint8) % 2 == 1).reshape(shape)
+
+
+def _typed_array(name: str, value: ArrayLike) -> np.ndarray:
+    """A non-empty array that keeps its dtype, which says how its values are to be read."""
+    try:
+        result = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths") from None
+    if result.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must be an array of real numbers")
+    if result.size == 0:
+        raise ValueError(f"{name} is empty")
+    return result

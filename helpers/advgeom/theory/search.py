@@ -4,6 +4,7 @@ Candidates are rows of chart coordinates, and the length of a step u is ‖J_P u
 """
 
 import math
+from collections.abc import Sized
 
 import numpy as np
 import scipy.stats
@@ -22,8 +23,8 @@ def finite_displacement(score: float, scores: ArrayLike, distances: ArrayLike, e
     ``scores`` and ``distances`` are the candidates' true scores and proxy distances.
     """
     score, eta = check.number("score", score), check.number("eta", eta, 0)
-    if np.size(scores) == np.size(distances) == 0:  # a search may find no candidate
-        return 0.0
+    if all(isinstance(x, Sized) and len(x) == 0 for x in (scores, distances)):
+        return 0.0  # a search may find no candidate
     scores = check.array("scores", scores, None)
     valid = check.lengths("distances", distances, len(scores)) <= eta
     toward = score - scores if score >= 0 else scores - score
@@ -47,18 +48,21 @@ def covering_radius(candidates: ArrayLike, J_P: ArrayLike, radius: float) -> tup
     bound comes from random probes, and the upper one from the triangle inequality.
     """
     candidates, J_P = _candidates(candidates, J_P)
-    radius, q = check.number("radius", radius, 0), np.linalg.matrix_rank(J_P) or 1
+    radius, q = check.number("radius", radius, 0), np.linalg.matrix_rank(J_P)
+    if q == 0:  # every distance is zero
+        return 0.0, 0.0
     points = candidates @ J_P.T @ np.linalg.svd(J_P, full_matrices=False).U[:, :q]
     if q <= 3:
         axis, step = np.linspace(-1, 1, round(40_000 ** (1 / q)), retstep=True)
         probes = np.stack(np.meshgrid(*[axis] * q), axis=-1).reshape(-1, q)
-        slack = radius * step * math.sqrt(q) / 2
+        slack = radius * float(step) * math.sqrt(q) / 2
     else:
         probes, slack = np.random.default_rng(0).standard_normal((2000, q)), math.inf
     # Pulling a grid point into the ball brings it no further from any point of the ball.
     probes *= radius / np.maximum(np.linalg.norm(probes, axis=1, keepdims=True), 1)
     lower = float(KDTree(points).query(probes)[0].max())
-    return lower, float(min(lower + slack, radius + np.linalg.norm(points, axis=1).min()))
+    upper = float(min(lower + slack, radius + np.linalg.norm(points, axis=1).min()))
+    return min(lower, upper), upper  # in order despite rounding
 
 
 def certified_budget(eta: float, cover: float) -> float:

@@ -15,7 +15,8 @@ from advgeom import _checks as check
 def separation_gap(radii: ArrayLike, outer: int) -> float:
     """γ: the jump in distance between the ``outer`` furthest neighbours and the rest."""
     radii = np.sort(check.lengths("radii", radii, None))
-    outer = check.integer("outer", outer, 1, len(radii) - 1)
+    K = check.integer("radii (its length)", len(radii), 2)
+    outer = check.integer("outer", outer, 1, K - 1)
     return float(radii[-outer] - radii[-outer - 1])
 
 

@@ -13,8 +13,10 @@ from advgeom._checks import Floats
 def feature_lift(z: ArrayLike, S: ArrayLike) -> Floats:
     """Ψ(x) of equation (A.6): 1, z, and the upper triangles of zzᵀ and S."""
     z = check.array("z", z, None)
-    upper = np.triu_indices(len(z))
-    return np.r_[1, z, np.outer(z, z)[upper], check.array("S", S, len(z), len(z))[upper]]
+    S, upper = check.array("S", S, len(z), len(z)), np.triu_indices(len(z))
+    if abs(S - S.T).max() > 1e-5 * abs(S).max():
+        raise ValueError("S must be symmetric: pass the sensitivity matrix, not its root")
+    return np.r_[1, z, np.outer(z, z)[upper], S[upper]]
 
 
 def lifted_readout(w: ArrayLike, b: float, eta: float) -> Floats:

@@ -4,6 +4,7 @@ import math
 from itertools import product
 
 import numpy as np
+import scipy.stats
 
 from advgeom.claims.claim import Rng, agree, at_most, claim, require, slope
 from advgeom.claims.paper1.toys import PAPER_D, Linear, circle
@@ -39,7 +40,7 @@ def several_classes(rng: Rng) -> str:
     closest = pencil.multiclass_budget([1, 2], head, np.zeros(3), "closest")
     easiest = pencil.multiclass_budget([1, 2], head, np.zeros(3))
     agree([closest, easiest], [10, 0.2], "the two rules and their values by hand")
-    return f"Brute force agrees. The closest rival can give {closest:g} where the truth is {easiest:g}."
+    return f"Brute force agrees. The closest rival gives {closest:g} for a true {easiest:g}."
 
 
 @claim("ext-nonlinear", "holds", "Section 9, nonlinear heads")
@@ -76,7 +77,8 @@ def unions(rng: Rng) -> str:
     for v, count in product((2, 50), (2, 3, 40)):
         m = vc_of_union(v, count) + 1
         require(m > v * count * math.log2(math.e * m / v), "one more point has too few patterns")
-    return f"{k} readouts shatter {2 * k} points. {silent_until(vc_of_union(vc_by_degree(PAPER_D), k))}"
+    scale = silent_until(vc_of_union(vc_by_degree(PAPER_D), k))
+    return f"{k} readouts shatter {2 * k} points. {scale}"
 
 
 @claim("ext-np", "holds", "Section 9, one-sided errors")
@@ -87,7 +89,9 @@ def one_sided(rng: Rng) -> str:
     """
     misses = np.array([1 - fragility_threshold(rng.random(100), 0.1) for _ in range(2000)])
     broken = at_most(misses > 0.1, 0.05, "the certificate fails")
-    require(broken > 0.008, "the threshold is no larger than it needs to be")
+    ranks = fragility_threshold(np.arange(1, 101), 0.1) - np.array([0, 1])
+    chosen, below = scipy.stats.beta.cdf(0.9, ranks, 101 - ranks)  # the law of an order statistic
+    require(chosen <= 0.05 < below, "the threshold is the least one that keeps the promise")
     enough = [fragility_threshold(np.ones(n), 0.1) < np.inf for n in (28, 29)]
     require(enough == [0.9**n <= 0.05 for n in (28, 29)], "it refuses a sample that is too small")
     return f"A promise to miss at most 10% is broken in {broken:.1%} of runs; 5% is allowed."

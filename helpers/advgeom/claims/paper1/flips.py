@@ -42,7 +42,7 @@ def flip_condition(rng: Rng) -> str:
 
 @claim("thm-3.2", "holds")
 def nonlinear_error(rng: Rng) -> str:
-    """Curvature changes the score by at most r = Cη²/2λ_min(B), and only within r is a flip in doubt.
+    """Curvature moves the score by at most r = Cη²/2λ_min(B); only within r is a flip in doubt.
 
     It speaks of the ellipsoid, which is not the true proxy ball.
     """

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations, permutations, product
 
 import numpy as np
 from scipy.stats import norm
 
 from advgeom.claims.claim import Rng, agree, claim, require
-from advgeom.claims.paper1.toys import PAPER_D, PAPER_N, Linear, circle
+from advgeom.claims.paper1.toys import PAPER_D, PAPER_N, Linear, circle, greedy_net
 from advgeom.theory.margin_bounds import ReadoutClass, fat_shattering_term
 from advgeom.theory.margins import adjusted_margin, robust_risk
 from advgeom.theory.uniform import samples_needed, vc_by_degree, vc_by_lifting, vc_deviation
@@ -43,14 +44,9 @@ def _worst_excess(rng: Rng, n: int, rho: float, slopes: list[float], tail: float
 
 @claim("def-6.1", "holds", "Equations 6.1 and 6.2")
 def adjusted(rng: Rng) -> str:
-    """The adjusted margin is what an attack leaves of the signed score; robust risk counts it ≤ 0."""
-    toys, y, w, eta = (
-        [Linear.random(rng) for _ in range(20)],
-        rng.choice([-1, 1], 20),
-        np.ones(4),
-        0.4,
-    )
-    toys = [Linear(toy.J_M, toy.J_P, toy.z, w, 0.2) for toy in toys]
+    """An attack cuts the signed score to the adjusted margin m; the robust risk is P(m ≤ 0)."""
+    y, w, eta = rng.choice([-1, 1], 20), np.ones(4), 0.4
+    toys = [replace(Linear.random(rng), w=w, b=0.2) for _ in y]
     roots = [toy.pencil.root for toy in toys]
     margins = adjusted_margin([toy.z for toy in toys], roots, y, w, 0.2, eta)
     signed = y * np.array([toy.s0 for toy in toys])
@@ -96,9 +92,12 @@ def covering(rng: Rng) -> str:
     agree(steepest, readouts.lipschitz(radius, index), "the steepest change and the constant")
     agree(abs(m).max(), readouts.largest_margin(radius, index), "the largest margin and its bound")
     # For d = 1, walk along w and along b, and keep a point whenever the last is ε/2 behind.
-    net = len(np.arange(-2, 2, epsilon / 2 / steepest)) * len(np.arange(-0.5, 0.5, epsilon / 2))
+    spacing, biases = epsilon / 2 / steepest, len(np.arange(-0.5, 0.5, epsilon / 2))
+    net = len(np.arange(-2, 2, spacing)) * biases
     bound = math.exp(readouts.log_cover(1, radius, index, epsilon))
     require(net <= bound < 1.5 * net, "a greedy net is a little smaller than the bound")
+    planar = greedy_net(rng, 2, 2, spacing) * biases
+    require(math.log(planar) <= readouts.log_cover(2, radius, index, epsilon), "d = 2 obeys it too")
     return (
         f"Both constants are attained. A greedy net has {net} readouts; the bound is {bound:.0f}."
     )
@@ -106,10 +105,8 @@ def covering(rng: Rng) -> str:
 
 def _check_covering_term(rng: Rng, beta: float) -> str:
     n, rho = 20_000, 0.01
-    log_cover, excess = (
-        READOUTS.log_cover(1, 2, 1, rho / 2),
-        _worst_excess(rng, n, rho, [0.5, 1], beta),
-    )
+    log_cover = READOUTS.log_cover(1, 2, 1, rho / 2)
+    excess = _worst_excess(rng, n, rho, [0.5, 1], beta)
     ours, papers = (
         READOUTS.covering_term(1, 2, 1, n, rho, beta=beta, route=route) - beta
         for route in ("hoeffding", "paper")
@@ -143,6 +140,8 @@ def rademacher(rng: Rng) -> str:
     require((np.array(ratios) > 0.15) & (np.array(ratios) <= 1), "the bound holds and is not idle")
     orthogonal = np.linalg.norm(signs @ (1e4 * np.eye(10)), axis=1).mean() / 10
     agree(ReadoutClass(1, 0, 0).rademacher_bound([1e4] * 10, [0] * 10), orthogonal, "a tight case")
+    bound = ReadoutClass(0, 1, 0).rademacher_bound([0] * 10, [0] * 10)
+    require(0.75 * bound < abs(signs.mean(axis=1)).mean() <= bound, "a bias alone comes close")
     term = READOUTS.rademacher_term([2], [1], rho=0.2, n=20_000)
     require(_worst_excess(rng, 20_000, 0.2, [0.5, 1]) <= term < 1, "the risk bound holds")
     left = (term - READOUTS.rademacher_bound([2], [1], 20_000) / 0.1) / 3

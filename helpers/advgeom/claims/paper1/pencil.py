@@ -54,7 +54,7 @@ def whitened_norm(rng: Rng) -> str:
     toy, t = Linear.random(rng), 1e-7
     whitened = toy.J_M @ np.linalg.inv(scipy.linalg.sqrtm(toy.J_P.T @ toy.J_P))
     agree(toy.pencil.lambda_star, np.linalg.norm(whitened, 2) ** 2, "λ* and the norm")
-    hard = Pencil([[1, -1]], [[1, 1], [t, 0], [0, t]]).lambda_star
+    hard = Pencil([[1, -1]], [[1.0, 1.0], [t, 0], [0, t]]).lambda_star
     error = agree(hard, 2 / t**2, "an ill-conditioned λ* and its exact value")
     return f"Equal to the norm, and within {error:.0e} of an exact ill-conditioned case."
 

@@ -7,7 +7,7 @@ import scipy.stats
 from advgeom.claims.claim import Rng, agree, at_most, claim, require
 from advgeom.claims.paper1.toys import PAPER_D, PAPER_N, Linear
 from advgeom.theory.pencil import Pencil
-from advgeom.theory.population import attackability, dkw_halfwidth, quantile_overlay
+from advgeom.theory.population import attackability, dkw_band, dkw_halfwidth, quantile_overlay
 
 BUDGETS = np.geomspace(0.01, 30, 200)
 
@@ -72,6 +72,11 @@ def dkw(rng: Rng) -> str:
     halfwidth, uniforms = dkw_halfwidth(PAPER_N), np.sort(rng.random((20_000, PAPER_N)))
     errors = abs(uniforms - (np.arange(PAPER_N) + 0.5) / PAPER_N).max(axis=1) + 0.5 / PAPER_N
     missed = at_most(errors > halfwidth, 0.05, "the band misses")
+    for Z, error in zip(uniforms[:500], errors[:500], strict=True):
+        eta = np.r_[Z, np.nextafter(Z, 1)]  # both sides of each jump; the true curve is η itself
+        low, high = dkw_band(Z, eta)
+        inside = np.all((low <= eta) & (eta <= high))
+        require(inside == (error <= halfwidth), "the drawn band misses in those same runs")
     require(
         0.04 < scipy.stats.kstwo.sf(halfwidth, PAPER_N) <= 0.05, "the exact miss rate is near δ"
     )

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.stats
 
 from advgeom.claims.claim import Rng, agree, claim, require, slope
-from advgeom.claims.paper1.toys import Linear, chord, circle, jacobian, smooth_map
+from advgeom.claims.paper1.toys import Linear, chord, circle, greedy_net, jacobian, smooth_map
 from advgeom.theory.pencil import Pencil
 from advgeom.theory.population import attackability
 from advgeom.theory.search import (
@@ -34,6 +34,7 @@ def finite_search(rng: Rng) -> str:
         found = finite_displacement(score, scores, distances, 2) >= abs(score)
         require(found == flips[-1], "D^fin ≥ γ exactly when a candidate within budget flips")
     require(finite_displacement(1, [], [], 1) == finite_displacement(1, [2], [1], 1) == 0, "D ≥ 0")
+    require(finite_displacement(0, [-1, 2], [1, 1], 1) == 1, "a score of zero counts as positive")
     return f"It matches the candidates' own labels in 300 searches, of which {sum(flips)} flip."
 
 
@@ -165,7 +166,8 @@ def density_floor(rng: Rng) -> str:
     needed = np.array([candidates_needed(2, 1, cover) for cover in covers])
     agree(rate := slope(covers, needed / np.log(1 / covers)), -2, "the exponent and −q", 0.03)
     require(0.95 <= cover_probability(int(needed[0]), 2, 1, 1e-3) < 0.951, "that many just suffice")
-    return f"At q = 2 the exponent is {rate:.2f}. At q = 32 it takes {candidates_needed(32, 1, 0.25):.0e}."
+    many = candidates_needed(32, 1, 0.25)
+    return f"At q = 2 the exponent is {rate:.2f}. At q = 32 it takes {many:.0e} candidates."
 
 
 @claim("app-A.20", "false")
@@ -178,10 +180,7 @@ def packing_count(rng: Rng) -> str:
     printed = 2 * 0.8 / 0.2
     require(np.diff(centres).min() > 0.1 - 1e-12 and len(centres) > printed, "too many fit")
     for q in (1, 2):
-        points, net = rng.uniform(-0.8, 0.8, (4000, q)), 0
-        points = points[np.linalg.norm(points, axis=1) <= 0.8]
-        while len(points):
-            points, net = points[np.linalg.norm(points - points[0], axis=1) > 0.1], net + 1
+        net = greedy_net(rng, q, 0.8, 0.1)
         require(printed**q < net <= math.exp(log_ball_cover(q, 0.8, 0.1)), "a greedy net obeys it")
     return f"On a line {len(centres)} fit, not {printed:g}. Greedy nets obey the repair."
 

@@ -64,7 +64,7 @@ def best_ratio(J_M: Floats, J_P: Floats, rng: Rng, nu: float = 0.0) -> float:
     """The largest ‖J_M u‖² / (‖J_P u‖² + ν‖u‖²), by search."""
 
     def ratio(u: Floats) -> float:
-        return np.sum((J_M @ u) ** 2) / (np.sum((J_P @ u) ** 2) + nu * u @ u)
+        return float(np.sum((J_M @ u) ** 2) / (np.sum((J_P @ u) ** 2) + nu * u @ u))
 
     return maximise(ratio, J_M.shape[1], rng)
 
@@ -89,6 +89,15 @@ def circle(count: int) -> Floats:
     """Evenly spaced unit vectors of the plane."""
     angle = 2 * np.pi * np.arange(count) / count
     return np.c_[np.cos(angle), np.sin(angle)]
+
+
+def greedy_net(rng: Rng, q: int, radius: float, spacing: float) -> int:
+    """How many of some random points of a ball it takes to come within ``spacing`` of the rest."""
+    points, size = rng.uniform(-radius, radius, (4000, q)), 0
+    points = points[np.linalg.norm(points, axis=1) <= radius]
+    while len(points):
+        points, size = points[np.linalg.norm(points - points[0], axis=1) > spacing], size + 1
+    return size
 
 
 def chord(u: float) -> float:

@@ -24,6 +24,7 @@ def silent_until(v: int) -> str:
     """Require that the VC bound says nothing at the paper's scale, and say when it starts to."""
     value, n = vc_deviation(v, PAPER_N), samples_needed(lambda n: vc_deviation(v, n))
     require(value > 1, "the bound exceeds 1 at the paper's scale")
+    require(vc_deviation(v, n) < 1 <= vc_deviation(v, n - 1), "it first falls below 1 at that n")
     return f"With v = {v:,} the bound is {value:.2f} at n = {PAPER_N}, and below 1 from n = {n:,}."
 
 
@@ -70,7 +71,8 @@ def polynomial_threshold(rng: Rng) -> str:
         m, p = vc_by_degree(d) + 1, d + 2
         require(m > p * math.log2(32 * math.e * m / p), "one more point has too few patterns")
     first = next(d for d in range(1, 10**3) if vc_by_degree(d) < vc_by_lifting(d))
-    return f"d + 1 points are shattered. It beats the lift from d = {first}."
+    scale = silent_until(vc_by_degree(PAPER_D))
+    return f"d + 1 points are shattered. It beats the lift from d = {first}. {scale}"
 
 
 @claim("cor-5.4", "vacuous")
@@ -86,4 +88,5 @@ def affine_readouts(rng: Rng) -> str:
         gaps[n] = abs(attackability(abs(sample @ w), eta) - (2 * scipy.stats.norm.cdf(eta) - 1))
         require(gaps[n] <= vc_deviation(vc_by_degree(d), n), "the bound covers a fitted readout")
     require(gaps[d - 1] > 0.99 and vc_deviation(vc_by_degree(d), n) < 0.5, "n passes d")
-    return f"For n < d a fitted readout errs by {gaps[d - 1]:.2f}. {silent_until(vc_by_degree(PAPER_D))}"
+    scale = silent_until(vc_by_degree(PAPER_D))
+    return f"For n < d a fitted readout errs by {gaps[d - 1]:.2f}. {scale}"

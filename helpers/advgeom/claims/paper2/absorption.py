@@ -78,7 +78,7 @@ def radius_range(rng: Rng) -> str:
         steps = absorption_radius(_grid(k), k) * 10**k
         agree([steps.min(), steps.max()], [1, largest_gap(k) / 2], "the range and its sharp ends")
         widest.append(f"{steps.max():.0f}")
-    return f"The radius is 0 at black and white, and at most {', '.join(widest)} steps for k = 2, 3, 4."
+    return f"It is 0 at black and white, and at most {', '.join(widest)} steps for k = 2, 3, 4."
 
 
 @claim("lem-5", "holds")
@@ -178,7 +178,8 @@ def gap_bound(rng: Rng) -> str:
     require(list(gaps.values()) == [8, 20, 36, 72, 114, 154], "the known maximal gaps appear")
     require([gap <= gap_envelope(k) for k, gap in gaps.items()], "the default C₀ suffices")
     require(gaps[5] > gap_envelope(5, 41), "41 does not")
-    return f"Up to k = 7 the least constant is {max(g - gap_envelope(k, 0) for k, g in gaps.items()):.2f}."
+    least = max(gap - gap_envelope(k, 0) for k, gap in gaps.items())
+    return f"Up to k = 7 the least constant is {least:.2f}."
 
 
 @claim("lem-2", "holds")

@@ -1,6 +1,7 @@
 """Sections 5.3 and 5.4, and appendices D and E: product metrics and diameter envelopes."""
 
 import math
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -37,22 +38,23 @@ def sample_neighbourhoods(rng: Rng, wide: float, count: int = 1500) -> tuple[Flo
 
 
 def _three_images() -> tuple[Floats, float]:
-    """Theorem 8's counterexample: its diameter under each of the four keys that matter, and μ_max."""
+    """Theorem 8's counterexample: its diameter under the four keys that matter, and μ_max."""
     images = np.array([[0.89, 0.02], [0.88, 0.03], [0.90, 0.03]])  # the query, then two references
     D = np.array([pdist(prime_quantize(images, key, 2)) for key in product((0, 1), repeat=2)])
     return D[:, 2], np.quantile(D[:, :2], 0.5, axis=0, method="inverted_cdf").max()
 
 
-def _whole_set(rng: Rng, form: str) -> float:
-    """The largest share of a key envelope that the whole data set's diameter takes, over all keys."""
+def whole_set(rng: Rng, form: str) -> float:
+    """The largest share of a key envelope that a whole data set's diameter takes, for any key."""
     keys, shares = np.array(list(product((0, 1), repeat=4))), []
     for _ in range(100):
         images = (rng.choice([0.3, 0.89], 4) + rng.normal(0, 0.015, (6, 4))).clip(0, 1)
         points = np.array([prime_quantize(images, key, 2) for key in keys])
         star = np.linalg.norm(points[:, 1:] - points[:, :1], axis=2)
         farthest = np.quantile(star, 0.5, axis=0, method="inverted_cdf").max()
-        diameter = max(pdist(x[1:]).max() for x in points)
-        shares.append(diameter / key_envelope(farthest, 4, 2, 2, form=form))
+        envelope = key_envelope(farthest, 4, 2, 2, form=form)
+        require(star <= envelope / 2, "every reference is within half the envelope of the query")
+        shares.append(max(pdist(x[1:]).max() for x in points) / envelope)
     require(max(shares) <= 1, f"the {form} envelope holds the whole data set, under every key")
     return max(shares)
 
@@ -90,7 +92,9 @@ def product_tails(rng: Rng) -> str:
         for t in range(5):
             joint = law[product_distance(x, y) >= t].sum()
             require(joint <= law[x >= t].sum() + law[y >= t].sum() + 1e-12, "the union bound holds")
-    require(product_distance([2, 0], [0, 2]) >= 2, "two disjoint events attain it")
+    law = rng.dirichlet(np.ones(25)).reshape(5, 5) * (np.minimum(x, y) < 3)  # never both far
+    both = law[x >= 3].sum() + law[y >= 3].sum()
+    agree(law[product_distance(x, y) >= 3].sum(), both, "the two sides for disjoint events")
     return "True for 200 finite joint laws, with equality for disjoint events."
 
 
@@ -123,7 +127,7 @@ def clean_diameter(rng: Rng) -> str:
     draws = rng.permuted(np.tile(radii[:200], (10_000, 1)), axis=1)[:, :20]
     missed = at_most([r[0] > calibrated_radius(r[1:]) for r in draws], 0.05, "the repair fails")
     require(missed > 0.04, "the repair is not needlessly wide")
-    return f"At δ = 5% it fails for {failed:.0%} of two-scale queries, and the repair for {missed:.1%}."
+    return f"At δ = 5% it fails for {failed:.0%} of two-scale queries, the repair for {missed:.1%}."
 
 
 @claim("cor-4", "false")
@@ -146,7 +150,7 @@ def variance_proxy(rng: Rng) -> str:
     """
     limit = drift_envelope(100, 2, 0.1)
     agree(limit**2 * 0.05, 100 * 2**2 * 0.1**2, "dσ²ε² and the law that attains Markov's bound")
-    x, sizes = rng.random(2_000_000), np.array([1e-2, 1e-3, 1e-4])
+    x, sizes = (np.arange(10**5) + rng.random()) / 10**5, np.array([1e-2, 1e-3, 1e-4])
     moves = [prime_quantize(x + size, 0, 2) - prime_quantize(x, 0, 2) for size in sizes]
     needed = np.mean(np.square(moves), axis=1) / sizes**2
     agree(slope(sizes, needed), -1, "the growth of σ² and 1/ε", 0.05)
@@ -160,11 +164,19 @@ def variance_proxy(rng: Rng) -> str:
 
 @claim("rem-3", "holds")
 def norms(rng: Rng) -> str:
-    """A budget of ε on each pixel is a Euclidean budget of at most ε√d."""
-    ratios = [np.linalg.norm(x) / abs(x).max() / math.sqrt(D) for x in rng.normal(size=(500, D))]
-    require(max(ratios) < 1, "the Euclidean norm is smaller")
-    agree(np.linalg.norm(rng.choice([-1, 1], D)), math.sqrt(D), "a sign vector's norm and √d")
-    return f"Sign vectors attain it; Gaussian ones reach {max(ratios):.0%} of it."
+    """A budget of ε on each pixel is a Euclidean budget of at most ε√d.
+
+    The converse compares norms, not budgets: that Euclidean budget can all go to one pixel.
+    """
+    d, epsilon = 6, rng.uniform(0.01, 0.1)
+    # The identity map has σ = 1, so Assumption 2's root mean square is this Euclidean budget.
+    budget = drift_envelope(d, 1, epsilon, 0.05) * math.sqrt(0.05)
+    cube = np.array(list(product(np.linspace(0, epsilon, 4), repeat=d)))
+    lengths = reduce(lambda a, b: product_distance(a, b, 2), cube.T)
+    agree(lengths.max(), budget, "the longest step in the cube and ε√d")
+    peaks = budget * reduce(product_distance, cube.T)[1:] / lengths[1:] / epsilon
+    agree([peaks.min(), peaks.max()], [1, math.sqrt(d)], "the range of ‖η‖∞/ε and 1 to √d")
+    return f"At d = {d} a corner attains it. As long a step can move one pixel {peaks.max():.2f}ε."
 
 
 @claim("thm-7", "conditional")
@@ -207,8 +219,14 @@ def quantized_diameter(rng: Rng) -> str:
     printed = key_envelope(farthest, 3072, 2, 2, form="printed")
     require(diameters > printed, "every key breaks the printed bound")
     require(diameters <= key_envelope(farthest, 2, 2, 2), "the repair covers the counterexample")
-    require(_whole_set(rng, "repaired") > 0.25, "the repair is not idle")
-    # Images that differ in every pixel by that same jump show that the repair needs its √d.
+    require(whole_set(rng, "repaired") > 0.25, "the repair is not idle")
+    # From 0.89, a reference at 0.90 is at distance 0 under one bit and a whole gap under the other.
+    radius = np.ptp(prime_quantize([0.89, 0.90], 1, 2))
+    agree(2 * radius, key_envelope(0, 1, 2, 2), "twice the radius in a tight case and the repair")
+    query, left, right = prime_quantize([0.5, 0.1, 0.9], 0, 6)  # gaps are negligible at k = 6
+    bound = key_envelope(max(query - left, right - query), 1, 6, 2)
+    require(0.999 * bound < right - left <= bound, "opposite references need both of its μ_max")
+    # Images that differ in every pixel by a whole gap show that the repair needs its √d.
     wide = np.repeat([[0.89], [0.88], [0.90]], 400, axis=1)
     points = prime_quantize(wide, 1, 2)
     require(cdist(points, points).max() <= key_envelope(0, 400, 2, 2), "the repair grows with d")
@@ -223,7 +241,7 @@ def good_keys(rng: Rng) -> str:
 
     True for every key, and of the whole data set, so it says nothing about a neighbourhood.
     """
-    share = _whole_set(rng, "proved")
+    share = whole_set(rng, "proved")
     extra = key_envelope(0, 3072, 4, K, form="proved") / key_envelope(0, 3072, 4, K)
     agree(extra, (radius_envelope(1, 1, K) - 1), "its last term and that many times the repair's")
     return f"The whole data set takes at most {share:.0%} of the bound, under every key."
@@ -235,7 +253,8 @@ def attacked_quantized(rng: Rng) -> str:
 
     Its first two terms already cover any subset of the data, so no attack matters to it.
     """
-    return f"Without the attack's terms, the whole data set takes {_whole_set(rng, 'proved'):.0%} of it."
+    share = whole_set(rng, "proved")
+    return f"Without the attack's terms, the whole data set takes {share:.0%} of it."
 
 
 @claim("cor-9", "false")
@@ -251,7 +270,7 @@ def fixed_keys(rng: Rng) -> str:
     distances = np.array([pdist(prime_quantize(pair, key, 2))[0] for key in keys])
     good = np.mean(distances <= 0.17)
     require(0.95 <= good < 1, "most keys obey a bound that one key breaks")
-    _whole_set(rng, "repaired")
+    whole_set(rng, "repaired")
     return f"A bound can hold for {good:.0%} of keys and fail for the one in use."
 
 
@@ -259,7 +278,7 @@ def fixed_keys(rng: Rng) -> str:
 def summary(rng: Rng) -> str:
     """The four envelopes of Theorems 6 to 9 hold together.
 
-    Equations (1) to (3) fail with Theorems 6 and 8, and have their repairs. Equation (4) is vacuous.
+    Equations (1) to (3) fail with Theorems 6 and 8, and have their repairs; (4) is vacuous.
     """
     attacked_neighbourhood(rng)
     attacked_quantized(rng)

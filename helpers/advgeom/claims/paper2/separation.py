@@ -8,7 +8,7 @@ import ot
 from scipy.special import entr
 
 from advgeom.claims.claim import Rng, agree, claim, require
-from advgeom.claims.paper2.envelopes import clean_diameter, sample_neighbourhoods
+from advgeom.claims.paper2.envelopes import clean_diameter, sample_neighbourhoods, whole_set
 from advgeom.claims.paper2.toys import Near, line, random_pairs
 from advgeom.theory.exact_gw import exact_gw
 from advgeom.theory.gw import entropic_gw
@@ -86,7 +86,7 @@ def stability(rng: Rng) -> str:
         moved = abs(exact_gw(C, D).upper ** 0.5 - exact_gw(A, B).upper ** 0.5)
         ratios.append(moved / ((np.linalg.norm(C - A) + np.linalg.norm(D - B)) / 4))
     require(0.5 < max(ratios) <= 1, "the repair holds, and is nearly attained")
-    return f"GW² moves by {change:.3f} where the bound is 0. The repair is up to {max(ratios):.0%} used."
+    return f"GW² moves by {change:.3f} where the bound is 0. The repair is {max(ratios):.0%} tight."
 
 
 @claim("thm-11", "holds")
@@ -109,6 +109,7 @@ def clean_upper_bound(rng: Rng) -> str:
     radii, _, envelope = sample_neighbourhoods(rng, 0.2)
     require((failed := np.mean(radii > envelope)) > 0.15, "two scales break equation (5)")
     clean_diameter(rng)
+    whole_set(rng, "proved")  # half of that envelope is within (6), and holds every reference
     return f"At δ = 5%, (5) fails for {failed:.0%} of two-scale queries. (7): {upper_bound(rng)}"
 
 
@@ -151,7 +152,7 @@ def gap_under_attack(rng: Rng) -> str:
     ):
         before, after = (separation_gap(Near.of(q, references, 4).radii, 2) for q in (0, shift))
         require(after >= before - 2 * np.linalg.norm(shift), "the gap shrinks no faster")
-    before, after = (separation_gap(Near.of(q, [-1, 5], 2).radii, 1) for q in (0, 0.5))
+    before, after = (separation_gap(Near.of(q, [0, -1, 5, 7], 4).radii, 2) for q in (0, 0.5))
     agree([before, after], [4, 3], "a tight case and its values by hand")
     return "It holds in 500 cases, also where the neighbours change, and is attained on a line."
 
@@ -183,8 +184,8 @@ def _unmoved_gap(d: int, epsilon: float) -> float:
     """The change in GW² when a flat image, embedded as itself, is brightened by ε."""
     references, values = np.outer([0.1, 0.2, 0.9], np.ones(d)), []
     for query in (np.full(d, 0.15), np.full(d, 0.15 + epsilon)):
-        quantized = (prime_quantize(x, 0, 2) for x in (query, references))
-        values.append(_gw(Near.of(query, references, 2), Near.of(*quantized, K=2)))
+        P = Near.of(prime_quantize(query, 0, 2), prime_quantize(references, 0, 2), 2)
+        values.append(_gw(Near.of(query, references, 2), P))
     return values[1] - values[0]
 
 
@@ -203,7 +204,7 @@ def gap_theorem(rng: Rng) -> str:
     P = Near.of(0.05, [0.03, 0.07, 0.97], 2)
     witness = gw_gap(*(gw_envelope(Near.of(q, [0, 2, 100], 2).radii, P.radii) for q in (1, 100)))
     agree(witness, 4796, "τ beside an isolated reference and its value by hand")
-    return f"The true gap can be 0 for d up to 3,072. Beside an isolated reference τ is {witness:,.0f}."
+    return f"The gap can be 0 for d up to 3,072. Beside an isolated reference τ is {witness:,.0f}."
 
 
 @claim("remarks 5.5, 5.6", "false", "Remarks in 5.5 and 5.6")
@@ -221,7 +222,8 @@ def trends(rng: Rng) -> str:
             _gw(Near.of(2 * images[0], 2 * images[1:], 4), Near.of(quantized[0], quantized[1:], 4))
         )
     require(np.diff(values) > 0, "clean GW² grows with d")
-    return f"The gap can stay 0 up to ε = 0.3, and clean GW² grow from {values[0]:.1f} to {values[2]:.0f}."
+    growth = f"{values[0]:.1f} to {values[-1]:.0f}"
+    return f"The gap can stay 0 up to ε = 0.3, and clean GW² can grow with d, from {growth}."
 
 
 @claim("lem-4", "conditional")
@@ -237,18 +239,20 @@ def risk_control(rng: Rng) -> str:
             right = [
                 is_attacked(value + sign * error, clean, attacked) == (envelope is attacked)
                 for envelope in (clean, attacked)
-                for value in (
-                    envelope.lower,
-                    envelope.upper,
-                    rng.uniform(envelope.lower, envelope.upper),
-                )
+                for value in np.linspace(envelope.lower, envelope.upper, 3)
                 for sign in (-1, 1)
             ]
             require(all(right) == perfect, "errors begin at τ/2")
-    require(
-        is_attacked(10, low, high), "a query with envelopes of its own, 9-11 and 14-20, is misread"
-    )
-    return "No error up to 0.499τ and one at 0.501τ, in both directions."
+    # Two queries, alike but for their scale in Z. Each is attacked on to an isolated reference.
+    P, values = Near.of(0.05, [0.03, 0.07, 0.97], 2), []
+    for size in (1, rng.uniform(60, 100)):
+        pair = [Near.of(size * query, size * np.array([0, 2, 100]), 2) for query in (1, 100)]
+        envelopes = [gw_envelope(Z.radii, P.radii) for Z in pair]
+        values.append([_gw(Z, P) for Z in pair])
+        flagged = [is_attacked(value, *envelopes) for value in values[-1]]
+        require(flagged == [False, True], "each query's own threshold is right")
+    require(values[0][1] < values[1][0], "one query's attacked GW² is below the other's clean one")
+    return "Errors begin at τ/2. Two queries can each have τ > 0 with no threshold right for both."
 
 
 @claim("cor-7", "conditional")
@@ -289,4 +293,6 @@ def entropic_below(rng: Rng) -> str:
     least, stuck = (entropic_gw(pair, pair, init=start).value for start in (np.eye(2) / 2, None))
     agree(least, entropic_slack(0.5, 2), "a tight case and half the slack")
     require(stuck > 2 * entropic_slack(0.5, 2), "the default start misses the minimum")
-    return f"λ ln K = {least:.3f} is attained. On the same input the default start returns {stuck:.0f}."
+    return (
+        f"λ ln K = {least:.3f} is attained, on an input where the default start gives {stuck:.0f}."
+    )
