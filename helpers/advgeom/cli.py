@@ -4,8 +4,10 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
+from advgeom import experiments
 from advgeom.claims import all_claims
 
 
@@ -23,6 +25,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     verify.add_argument("--json", action="store_true", help="print one JSON array")
     verify.add_argument("--seed", type=int, default=0, help="draw other random cases")
     verify.set_defaults(run=_verify)
+
+    reproduce = commands.add_parser("reproduce", help="rerun an experiment and save its record")
+    reproduce.add_argument("name", choices=[*experiments.RECIPES, "paper1"])
+    reproduce.add_argument("--scale", choices=experiments.SCALES, default="quick")
+    reproduce.add_argument("--out", type=Path, default="advgeom-records", metavar="DIR")
+    reproduce.add_argument("--target", metavar="MODEL", help="a Hub name, a folder or stand-in")
+    reproduce.add_argument("--paraphrases", metavar="FILE", help="use these, and generate none")
+    reproduce.add_argument("--device", default="cpu", help="such as cuda")
+    reproduce.set_defaults(run=_reproduce)
+
     arguments = parser.parse_args(argv)
     if hasattr(sys.stdout, "reconfigure"):  # a console without Greek letters must not crash
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -48,3 +60,15 @@ def _verify(arguments: argparse.Namespace) -> int:
     summary = f"{len(rows) - failed} of {len(rows)} checks passed"
     print(json.dumps(rows, indent=1) if arguments.json else summary)
     return int(failed > 0)
+
+
+def _reproduce(arguments: argparse.Namespace) -> int:
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name in experiments.RECIPES if arguments.name == "paper1" else [arguments.name]:
+        record = experiments.reproduce(
+            name, arguments.scale, arguments.target, arguments.paraphrases, arguments.device
+        )
+        suffix = "" if arguments.scale == "paper" else f"-{arguments.scale}"
+        record.save(path := arguments.out / f"{name}{suffix}.zip")
+        print(f"wrote {path} (target: {record.provenance['target']})")
+    return 0

@@ -3,6 +3,17 @@
 from advgeom.text.builtin import builtin_clouds
 from advgeom.text.charts import Chart, cloud_chart
 from advgeom.text.encoders import Proxy, Target
+from advgeom.text.meaning import Meaning
+from advgeom.text.paraphrases import Paraphraser
 from advgeom.text.soft_tokens import SoftTokens
 
-__all__ = ["Chart", "Proxy", "SoftTokens", "Target", "builtin_clouds", "cloud_chart"]
+__all__ = [
+    "Chart",
+    "Meaning",
+    "Paraphraser",
+    "Proxy",
+    "SoftTokens",
+    "Target",
+    "builtin_clouds",
+    "cloud_chart",
+]

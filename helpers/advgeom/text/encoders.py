@@ -12,6 +12,7 @@ import huggingface_hub
 import numpy as np
 import torch
 import transformers
+from numpy.typing import ArrayLike
 from sentence_transformers import SentenceTransformer
 
 from advgeom._checks import Floats
@@ -112,21 +113,10 @@ class Target(Encoder):
 
     def __init__(self, model: str | Path = TARGET, device: str = "cpu") -> None:
         self.name = str(model)
-        with loading(self.name):
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                model, trust_remote_code=False
-            )
-            self.model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-                model, output_loading_info=True, trust_remote_code=False, **LOADING
-            )
-        if missing := sorted(report["missing_keys"]):
-            raise ValueError(f"{self.name} is not a trained classifier: it lacks {missing[0]}")
-        self.model.to(device).eval().requires_grad_(False)
+        self.tokenizer, self.model = load_classifier(model, device)
         self.table = self.model.get_input_embeddings()
         config = self.model.config
-        self.max_tokens = min(
-            self.tokenizer.model_max_length, getattr(config, "max_position_embeddings", 10**9)
-        )
+        self.max_tokens = token_limit(self.tokenizer, self.model)
         self.labels = tuple(config.id2label[i].lower() for i in range(config.num_labels))
 
         with last_linear_call(self.model) as calls:
@@ -149,6 +139,21 @@ class Target(Encoder):
     def predict(self, texts: Iterable[str]) -> list[str]:
         """The name of each text's class, in lower case."""
         return [self.labels[i] for i in self.logits(texts).argmax(axis=1)]
+
+    def gradients(self, x: ArrayLike) -> tuple[Floats, Floats]:
+        """The logits at token embeddings ``x`` (L × h), and a gradient for each class (C × L × h).
+
+        Each is that of a logit less the leading one, so it takes one reverse pass for each rival.
+        """
+        point = torch.as_tensor(x).to(self.table.weight).requires_grad_()
+        with torch.enable_grad():
+            z = self.from_tokens(point)
+        logits = self.W @ z.detach().cpu().numpy() + self.b
+        gaps, slopes = self.W - self.W[logits.argmax()], np.zeros((len(logits), *point.shape))
+        for j in np.flatnonzero(gaps.any(axis=1)):
+            (slope,) = torch.autograd.grad(z, point, torch.tensor(gaps[j]).to(z), retain_graph=True)
+            slopes[j] = slope.cpu().numpy()
+        return logits, slopes
 
     def readout(self, label: str, rival: str) -> tuple[Floats, float]:
         """The unit vector w and bias b whose score wᵀz + b is positive where ``label`` leads."""
@@ -180,6 +185,26 @@ class Proxy(Encoder):
 
     def _forward(self, **inputs: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.normalize(self.model(inputs)["sentence_embedding"], dim=-1)
+
+
+def load_classifier(name: str | Path, device: str, **options: Any) -> tuple[Any, Any]:
+    """The tokenizer and the frozen model of a trained sequence classifier."""
+    with loading(str(name)):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+            name, output_loading_info=True, trust_remote_code=False, **LOADING | options
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"{name} is not a trained classifier: it lacks {missing[0]}")
+    return tokenizer, model.to(device).eval().requires_grad_(False)
+
+
+def token_limit(tokenizer: Any, model: Any) -> int:
+    """The most tokens that a model reads. RoBERTa's positions start after its padding index."""
+    positions = getattr(model.config, "max_position_embeddings", 10**9)
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return min(tokenizer.model_max_length, positions - (0 if padding is None else padding + 1))
 
 
 @contextmanager

@@ -90,7 +90,7 @@ def _nucleus(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def gate(text: str, candidates: Sequence[str], proxy: Proxy, most: int = MOST) -> list[str]:
-    """The first ``most`` candidates that are close to ``text``, and repeat neither it nor each other.
+    """The first ``most`` candidates close to ``text`` that repeat neither it nor each other.
 
     Close means a proxy cosine of at least 0.80, and a repeat is one of 0.995 or more.
     """

@@ -17,7 +17,9 @@ from functools import cached_property
 
 import numpy as np
 import scipy.linalg
+import scipy.special
 import scipy.stats
+import torch
 from numpy.typing import ArrayLike
 
 from advgeom import _checks as check
@@ -59,6 +61,23 @@ class SoftTokens:
         g = check.array("G", G, L * V, None).T.reshape(-1, L, V)
         pull = (1 - self._epsilon * V) * (g.sum(axis=2) - V * g[:, range(L), ids])
         return self._chart(base, self._epsilon * (g @ self._centred + pull[:, :, None] * fade))
+
+    def embed_along(self, text: str, shift: ArrayLike, steps: ArrayLike) -> tuple[Floats, Floats]:
+        """Both models' embeddings, not linearised, with each step times ``shift`` added to ℓ.
+
+        ``shift`` has LV entries, such as Gu.
+        """
+        ids, h = self._blur(text)[0], self.target.table.embedding_dim
+        shift = check.array("shift", shift, len(ids) * self._V).reshape(len(ids), self._V)
+        M, P = [], []
+        for step in check.array("steps", steps, None):
+            logits = step * shift
+            logits[range(len(ids)), ids] += self.tau
+            x = scipy.special.softmax(logits, axis=1) @ self._centred + self._mean
+            point = torch.as_tensor(x).to(self.target.table.weight)
+            M.append(self.target.from_tokens(point[:, :h]).cpu().numpy())
+            P.append(self.proxy.from_tokens(point[:, h:]).cpu().numpy())
+        return np.array(M, dtype=np.float64), np.array(P, dtype=np.float64)
 
     def tangents(self, text: str, q: int = 32, seed: int = 0) -> tuple[Floats, Floats]:
         """The blurred token embeddings (L × h) and their derivatives (q × L × h).

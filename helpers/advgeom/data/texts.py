@@ -1,0 +1,68 @@
+"""Users' texts, their labels and their paraphrases, from any file that :mod:`tables` reads."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from advgeom.data.tables import key, read_records
+
+TEXT = (
+    *("text", "sentence", "texts", "sentences", "original", "review", "comment", "content"),
+    *("message", "tweet", "headline", "input"),
+)
+LABEL = ("label", "labels", "sentiment", "class", "category")
+PARAPHRASES = ("paraphrases", "paraphrase")
+
+
+class Entry(NamedTuple):
+    """A text, where it stands in its file, and its label or ""."""
+
+    line: int
+    text: str
+    label: str
+
+
+def read_texts(path: str | Path, column: str | None = None) -> Iterator[Entry]:
+    """The texts of a CSV, TSV, xlsx, JSON, JSON Lines, plain or ``text@label`` file, in order.
+
+    ``column`` names the field that holds them, where it has none of the usual names.
+    """
+    names, empty = TEXT if column is None else (key(column),), True
+    for line, record in read_records(Path(path), names):
+        where, empty = f"{path}: line {line}", False
+        text = _field(record, (*names, "") if column is None else names, where)
+        label = next((record[name] for name in LABEL if name in record), None)
+        yield Entry(line, _string(text, where), _string(label, where))
+    if empty:
+        raise ValueError(f"{path} has no texts")
+
+
+def read_paraphrases(path: str | Path) -> dict[str, list[str]]:
+    """Each text's paraphrases, keyed by the text with its white space collapsed.
+
+    The file is one JSON object ``{text: [paraphrases]}``, or a table with the columns text and
+    paraphrase.
+    """
+    found: dict[str, list[str]] = {}
+    for line, record in read_records(Path(path), TEXT):
+        where = f"{path}: line {line}"
+        given = _field(record, PARAPHRASES, where)
+        texts = (_string(item, where) for item in (given if isinstance(given, list) else [given]))
+        source = " ".join(_string(_field(record, TEXT, where), where).split())
+        found.setdefault(source, []).extend(filter(None, texts))
+    if not any(found.values()):
+        raise ValueError(f"{path} has no paraphrases")
+    return found
+
+
+def _field(record: dict[str, Any], names: Sequence[str], where: str) -> Any:
+    for name in names:
+        if name in record:
+            return record[name]
+    raise ValueError(f"{where} has no field called {names[0]!r}")
+
+
+def _string(value: Any, where: str) -> str:
+    if isinstance(value, list | dict):
+        raise ValueError(f"{where} has a list or an object where a text or a label should be")
+    return "" if value is None else str(value).strip()

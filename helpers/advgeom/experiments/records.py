@@ -1,0 +1,61 @@
+"""Records: what a run measured for each sample, and how the run was made."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from advgeom.data.cache import atomically
+
+FORMAT = 1
+SHIPPED = Path(__file__).parents[1] / "records"
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """Named tables of per-sample values. On disk, a zip of CSV files and ``provenance.json``."""
+
+    tables: dict[str, pd.DataFrame]
+    provenance: dict[str, Any]
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        return self.tables[name]
+
+    def save(self, path: str | Path) -> None:
+        """Write the record, with nine significant digits."""
+        files = {"provenance.json": json.dumps({"format": FORMAT} | self.provenance, indent=1)}
+        for name, table in self.tables.items():
+            files[f"{name}.csv"] = table.to_csv(index=False, float_format="%.9g")
+        with atomically(Path(path)) as draft, zipfile.ZipFile(draft, "w") as archive:
+            for name, text in files.items():
+                archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a record."""
+        try:
+            with zipfile.ZipFile(path) as archive:
+                provenance = json.loads(archive.read("provenance.json"))
+                if (found := provenance.pop("format")) > FORMAT:
+                    raise ValueError(f"its format, {found}, needs a newer advgeom")
+                tables = {
+                    name.removesuffix(".csv"): pd.read_csv(
+                        io.BytesIO(archive.read(name)), keep_default_na=False, na_values=[""]
+                    )
+                    for name in archive.namelist()
+                    if name.endswith(".csv")
+                }
+        except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(f"cannot read the record {path}: {error}") from error
+        return cls(tables, provenance)
+
+
+def load_record(name: str) -> Record:
+    """A recipe's paper-scale record: from ``ADVGEOM_RECORDS`` if that is set, or as shipped."""
+    return Record.load(Path(os.environ.get("ADVGEOM_RECORDS") or SHIPPED) / f"{name}.zip")

@@ -1,0 +1,77 @@
+"""Does a rewording say what the original said? A small proxy distance does not settle that."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from advgeom._torch import fast_dtype
+from advgeom.text.encoders import load_classifier, token_limit
+
+JUDGE = "facebook/bart-large-mnli"
+NEGATIONS = frozenset("no not never none nobody nothing nowhere neither nor without cannot".split())
+_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen twenty""".split()
+_TENS = "thirty forty fifty sixty seventy eighty ninety hundred".split()
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()
+_SCALES = {"thousand": 10**3, "trillion": 10**12}
+_SCALES |= dict.fromkeys(("million", "millions", "mn", "mln", "m"), 10**6)
+_SCALES |= dict.fromkeys(("billion", "billions", "bn", "bln"), 10**9)
+NUMBER_WORDS = (
+    {word: i for i, word in enumerate(_SMALL)}
+    | {word: 10 * i for i, word in enumerate(_TENS, 3)}
+    | {word: i for i, word in enumerate(_ORDINALS, 1)}
+    | _SCALES
+)
+
+Verdict = Literal["kept", "numbers differ", "negations differ", "not entailed", "too long to judge"]
+
+
+def numbers(text: str) -> set[Decimal]:
+    """The quantities in a text, in digits or in words. "6.2mn" gives 6.2 and 1,000,000."""
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", re.sub(r"['’]m\b", "", text.lower()))
+    digits = {Decimal(found) for found in re.findall(r"\d+(?:\.\d+)?", text)}
+    return digits | {
+        Decimal(NUMBER_WORDS[word]) for word in re.findall("[a-z]+", text) if word in NUMBER_WORDS
+    }
+
+
+def negations(text: str) -> int:
+    """How many negating words a text has."""
+    words = re.findall("[a-z]+", re.sub(r"n ?['’]t\b", " not", text.lower()))
+    return sum(word in NEGATIONS for word in words)
+
+
+class Meaning:
+    """The meaning check: the same numbers, as many negations, and entailment both ways.
+
+    Args:
+        model: A natural-language-inference model with a label "entailment": a Hub name or a folder.
+        device: Where to run it.
+    """
+
+    def __init__(self, model: str | Path = JUDGE, device: str = "cpu") -> None:
+        self.name = str(model)
+        self.tokenizer, self.model = load_classifier(model, device, dtype=fast_dtype(device))
+        labels = {name.lower(): i for i, name in self.model.config.id2label.items()}
+        if "entailment" not in labels:
+            raise ValueError(f"{self.name} cannot judge meaning: it has no label 'entailment'")
+        self._entailment = labels["entailment"]
+
+    def verdict(self, text: str, rewording: str) -> Verdict:
+        """The first test that the rewording fails, or "kept"."""
+        if numbers(text) != numbers(rewording):
+            return "numbers differ"
+        if negations(text) != negations(rewording):
+            return "negations differ"
+        for premise, hypothesis in ((text, rewording), (rewording, text)):
+            pair = self.tokenizer(premise, hypothesis, return_tensors="pt", verbose=False)
+            if pair["input_ids"].shape[1] > token_limit(self.tokenizer, self.model):
+                return "too long to judge"
+            with torch.no_grad():
+                logits = self.model(**pair.to(self.model.device)).logits[0]
+            if logits.float().softmax(dim=0)[self._entailment] <= 0.5:
+                return "not entailed"
+        return "kept"
