@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from advgeom import _checks as check
+from advgeom.experiments.paper1.scores import scores
 from advgeom.experiments.records import Record, load_record
 
-__all__ = ["RECIPES", "Record", "load_record", "reproduce"]
+__all__ = ["RECIPES", "Record", "load_record", "reproduce", "scorecard"]
 
 RECIPES = ("soft-tokens", "linearisation", "clouds", "substitutions")
 SCALES = ("quick", "development", "paper")
@@ -37,3 +40,8 @@ def reproduce(
     tables = getattr(recipes, name.replace("-", "_"))(setup)
     command = {"command": f"advgeom reproduce {name} --scale {scale}", "device": device}
     return Record(tables, command | setup.provenance() | setup.ledger.provenance())
+
+
+def scorecard() -> pd.DataFrame:
+    """Each published number beside ours, with a 95% interval, n and a verdict."""
+    return pd.DataFrame(score.row() for score in scores())

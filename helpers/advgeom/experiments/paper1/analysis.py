@@ -1,0 +1,76 @@
+"""Section 8's quantities, computed from records. Each result has one row for each sentence."""
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+from numpy.typing import ArrayLike
+
+from advgeom._checks import Floats
+from advgeom.experiments.records import Record
+
+
+def pencils(record: Record, ridge: float = 1e-3, q: int | None = None) -> pd.DataFrame:
+    """λ*, Σ_w, γ, Z and log₁₀(λ*/Σ_w) at one ridge. Without ``q``, in the smallest chart."""
+    table = record["pencils"]
+    chosen = table[np.isclose(table.ridge, ridge, atol=0) & ((table.q == q) | (q is None))]
+    chosen = chosen.sort_values("q").drop_duplicates("row").set_index("row").sort_index()
+    return chosen.assign(slack=np.log10(chosen.lambda_star / chosen.sigma))
+
+
+def steps(record: Record, column: str) -> pd.DataFrame:
+    """One of Experiment 2's measurements, with a column for each budget."""
+    return record["steps"].pivot(index="row", columns="eta", values=column)
+
+
+def parting(etas: Floats, linear: Floats, nonlinear: Floats) -> float:
+    """The budget at which the two mean absolute moves first differ by a factor of 1.25."""
+    apart = abs(np.log(abs(nonlinear).mean(axis=0) / abs(linear).mean(axis=0))) - np.log(1.25)
+    if (k := int(np.argmax(apart > 0))) == 0:
+        return float(etas[0] if apart[0] > 0 else np.inf)
+    return float(np.exp(np.interp(0, apart[k - 1 : k + 1], np.log(etas[k - 1 : k + 1]))))
+
+
+def median_distance(clouds: Record) -> float:
+    """The median proxy distance of all paraphrases, which is Experiment 5's budget."""
+    return float(clouds["paraphrases"].distance.median())
+
+
+def first_flip(clouds: Record, faithful: bool = False) -> pd.Series:
+    """The distance of the nearest paraphrase that changes the class, or infinity."""
+    found = clouds["paraphrases"]
+    flips = found.flip & ((found.meaning == "kept") | (not faithful))
+    return found.distance.where(flips, np.inf).groupby(found.row).min()
+
+
+def finite_search(clouds: Record, etas: ArrayLike, K: int | None = None) -> pd.DataFrame:
+    """The chance that K of a sentence's paraphrases, or all, hold one with D^fin ≥ γ.
+
+    This is the exact mean over all subsets. A smaller cloud is taken whole.
+    """
+    found, etas = clouds["paraphrases"], np.atleast_1d(etas)
+    hits = (found.distance.where(found.score <= 0, np.inf).to_numpy()[:, None] <= etas).astype(int)
+    counts = pd.DataFrame(hits, columns=etas).groupby(found.row.to_numpy()).sum()
+    sizes = found.groupby("row").size().to_numpy()[:, None]
+    drawn = sizes if K is None else np.minimum(sizes, K)
+    chance = 1 - scipy.stats.hypergeom.pmf(0, sizes, counts, drawn)
+    return pd.DataFrame(chance, counts.index, etas)
+
+
+def coverage_gap(clouds: Record, etas: ArrayLike) -> pd.DataFrame:
+    """The widest stretch of [0, η] along the flip direction with no valid paraphrase, over η.
+
+    Paraphrase k lies at its move toward the boundary divided by √Σ_w.
+    """
+    found, etas = clouds["paraphrases"].join(pencils(clouds), on="row"), np.atleast_1d(etas)
+    found["position"] = (found.margin - found.score) / np.sqrt(found.sigma)
+    gaps = {}
+    for row, cloud in found.groupby("row"):
+        valid = cloud.distance.to_numpy() <= etas[:, None]
+        places = np.where(valid, cloud.position.to_numpy() / etas[:, None], 0).clip(0, 1)
+        gaps[row] = np.diff(np.sort(places), prepend=0, append=1).max(axis=1)
+    return pd.DataFrame(gaps, index=etas).T
+
+
+def held_out(clouds: Record, column: str) -> pd.DataFrame:
+    """One measurement on halved clouds, with a column for each random split."""
+    return clouds["splits"].pivot(index="row", columns="split", values=column)

@@ -1,0 +1,120 @@
+"""Every number that section 8 reports, and how ours is computed from the records."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.stats
+
+from advgeom.experiments.paper1 import analysis
+from advgeom.experiments.published import Published, Score
+from advgeom.experiments.records import Record, load_record
+from advgeom.experiments.statistics import Estimate, aucs, bootstrap, estimate, exactly, share
+from advgeom.theory.population import dkw_halfwidth, quantile_overlay
+
+LAST = float(np.sqrt(2 - 2 * 0.8))
+"""Where our curves end: the farthest that the gate lets a paraphrase be. The paper does not say."""
+ETAS = np.linspace(0.005, LAST, 126)
+
+
+def scores() -> Iterator[Score]:
+    """Paper 1's rows of the scorecard, in the paper's order."""
+    soft, steps, clouds = map(load_record, ("soft-tokens", "linearisation", "clouds"))
+    for record, rows in (
+        (soft, _set_up(soft)),
+        (soft, _chart("a", "soft tokens", soft, slack="2.05", end="0.76", band="0.099")),
+        (steps, _linearisation(steps)),
+        (clouds, _clouds(clouds)),
+        (clouds, _chart("b", "cloud", clouds, slack="1.47", end="0.97", band="0.100")),
+        (clouds, _finite_search(clouds)),
+        (clouds, _prediction(clouds)),
+    ):
+        for published, ours, n in rows:
+            yield Score(1, published, ours, n, f"target: {record.provenance['target']}")
+
+
+Rows = Iterator[tuple[Published, Estimate, int]]
+
+
+def _set_up(soft: Record) -> Rows:
+    correct = soft["sentences"].label == soft["sentences"].prediction
+    name = "share classified correctly (190 of 200)"
+    yield Published("Section 8.1", name, "0.950", (0.9, 1)), share(correct), len(correct)
+    for tau, printed in ((20, "0.99994"), (10, "0.42")):
+        mass = 1 / (1 + (soft.provenance["vocabulary"] - 1) * np.exp(-tau))
+        name = f"mass on the original token at τ = {tau}"
+        yield Published("Section 8.2", name, printed), exactly(mass), 1
+
+
+def _chart(panel: str, chart: str, record: Record, slack: str, end: str, band: str) -> Rows:
+    p = analysis.pencils(record)
+    one, three, n = f"Figure 1{panel}", f"Figure 3{panel}", len(p)
+    violations = exactly(np.sum(p.sigma > p.lambda_star))
+    yield Published(one, f"{chart}: violations of Σ_w ≤ λ*", "0"), violations, n
+    name = f"{chart}: median log₁₀(λ*/Σ_w)"
+    yield Published(one, name, slack, (1, np.inf)), bootstrap(np.median, p.slack), n
+    name = f"{chart}: attackability where the curve ends"
+    yield Published(three, name, end, (0.5, 1)), share(p.Z < LAST), n
+    name = f"{chart}: DKW half-width"
+    yield Published(three, name, band, (0, 0.11)), exactly(dkw_halfwidth(n)), n
+
+    def saturation(margin: np.ndarray, sigma: np.ndarray) -> float:
+        etas = np.geomspace(1e-3, 100, 1000)
+        return _first(etas, quantile_overlay(margin, sigma, etas, 0.25) >= 1)
+
+    name = f"{chart}: budget by which both Σ_w overlays reach 1"
+    yield Published(three, name, "0.2", (0, LAST / 2)), bootstrap(saturation, p.margin, p.sigma), n
+
+
+def _linearisation(record: Record) -> Rows:
+    linear, nonlinear = (analysis.steps(record, name) for name in ("linear", "nonlinear"))
+    etas = linear.columns.to_numpy()
+    ours = bootstrap(lambda *moves: analysis.parting(etas, *moves), linear, nonlinear)
+    name = "budget up to which the linear model holds"
+    yield Published("Figure 2a", name, "0.03", (0.01, 0.1)), ours, len(linear)
+
+
+def _clouds(clouds: Record) -> Rows:
+    sizes = analysis.pencils(clouds).q
+    usable = clouds["sentences"].query("label == prediction").row.isin(sizes.index)
+    name = "share with a usable cloud (185 of 190)"
+    yield Published("Section 8.1", name, "0.974", (0.9, 1)), share(usable), len(usable)
+    name = "median number of paraphrases"
+    yield Published("Section 8.3", name, "35", (25, 40)), bootstrap(np.median, sizes), len(sizes)
+    name = "most paraphrases of one sentence"
+    yield Published("Section 8.3", name, "40"), exactly(sizes.max()), len(sizes)
+
+
+def _finite_search(clouds: Record) -> Rows:
+    p = analysis.pencils(clouds)
+    shortfall, n = (0.01, float(np.mean(p.Z < LAST))), len(p)
+    for K, printed in ((4, "0.11"), (25, "0.31"), (None, "0.39")):
+        ours = bootstrap(np.mean, analysis.finite_search(clouds, LAST, K))
+        name = f"share flipped by {K or 'all'} paraphrases"
+        yield Published("Figure 4a", name, printed, shortfall), ours, n
+    nearest = clouds["paraphrases"].groupby("row").distance.min()
+    name = "budget below which no paraphrase is valid"
+    yield Published("Figure 4a", name, "0.25"), exactly(nearest.min()), n
+    gaps = analysis.coverage_gap(clouds, ETAS)
+    ours = bootstrap(lambda gaps: _first(ETAS, np.median(gaps, axis=0) < 1), gaps)
+    yield Published("Figure 4b", "budget up to which the median gap is 1", "0.35"), ours, n
+    ours = bootstrap(np.median, gaps.iloc[:, -1])
+    yield Published("Figure 4b", "median gap where the curve ends", "0.83", (0.5, 1)), ours, n
+
+
+def _prediction(clouds: Record) -> Rows:
+    Z, first = analysis.pencils(clouds).Z, analysis.first_flip(clouds)
+    flips = np.isfinite(first)
+    name = "share with a flip (184 of 185)"
+    yield Published("Figure 5a", name, "0.995", (0.9, 1)), share(flips), len(Z)
+    ours = bootstrap(lambda *both: scipy.stats.spearmanr(*both).statistic, Z[flips], first[flips])
+    name = "Spearman correlation of Z with the nearest flip"
+    yield Published("Figure 5a", name, "0.58", (0, 1)), ours, int(flips.sum())
+    name, ours = "share above the identity", share(first[flips] > Z[flips])
+    yield Published("Figure 5a", name, "1.000", (0.9, 1)), ours, int(flips.sum())
+    ours = estimate(aucs(Z, first <= analysis.median_distance(clouds)))
+    name = "AUC at the median budget, as printed"
+    yield Published("Figure 5b", name, "0.91", (0.5, 1)), ours, len(Z)
+
+
+def _first(etas: np.ndarray, reached: np.ndarray) -> float:
+    return float(etas[reached].min(initial=np.inf))

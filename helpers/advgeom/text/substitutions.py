@@ -1,0 +1,109 @@
+"""The substitution chart: each coordinate replaces one word. It needs no paraphraser."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from advgeom import _checks as check
+from advgeom._checks import Floats
+from advgeom.text.encoders import Proxy, Target
+from advgeom.text.lexicon import Lexicon, Swap, reword
+from advgeom.theory.pencil import Pencil
+
+
+@dataclass(frozen=True, eq=False)
+class SwapChart:
+    """One text's substitution chart. The target's side is in logits, which is all that Z needs."""
+
+    text: str
+    logits: Floats
+    swaps: list[Swap]
+    J_M: Floats
+    """C × q: each swap's first-order effect on each logit, less that on the leading one."""
+    J_P: Floats
+    """d_P × q: each swap's exact move in the proxy."""
+    ridge: float
+
+    @cached_property
+    def budgets(self) -> Floats:
+        """The flip budget against each class: infinite for the leading one, or with no swap."""
+        budgets = np.full(len(self.logits), np.inf)
+        for rival in range(len(budgets)):
+            if self.swaps and rival != self.logits.argmax():
+                budgets[rival] = self._pencil.flip_budget(self.logits, self._readout(rival), 0)
+        return budgets
+
+    @property
+    def flip_budget(self) -> float:
+        """Z, the least of the budgets."""
+        return float(self.budgets.min())
+
+    def ranked(self) -> list[Swap]:
+        """The swaps, by their weight in the flip direction toward the easiest rival."""
+        if self.flip_budget == np.inf:
+            return self.swaps
+        readout = self._readout(int(self.budgets.argmin()))
+        u = self._pencil.flip_direction(self.logits, readout, 0)
+        return [self.swaps[k] for k in np.argsort(-u, kind="stable")]
+
+    @cached_property
+    def _pencil(self) -> Pencil:
+        return Pencil.with_relative_ridge(self.J_M, self.J_P, self.ridge)
+
+    def _readout(self, rival: int) -> Floats:
+        classes = np.eye(len(self.logits))
+        return classes[self.logits.argmax()] - classes[rival]
+
+
+class Substitutions:
+    """Draws substitution charts. The two models need not share a vocabulary.
+
+    The target is run once, and once in reverse for each rival class. The proxy reads each swap.
+
+    Args:
+        target, proxy: The two models.
+        per_word: How many replacements to offer for each word.
+        most: How many swaps to keep: those that point most steeply toward a rival.
+        ridge: The ridge, relative to the mean eigenvalue of B.
+    """
+
+    def __init__(
+        self, target: Target, proxy: Proxy, per_word: int = 4, most: int = 32, ridge: float = 1e-3
+    ) -> None:
+        self.target, self.proxy, self.lexicon = target, proxy, Lexicon(proxy, per_word)
+        self.most, self.ridge = check.integer("most", most), check.positive("ridge", ridge)
+
+    def chart(self, text: str) -> SwapChart:
+        """The chart of ``text``. It has no swap if no word has a replacement."""
+        ids = self.target.token_ids(text)
+        logits, slopes = self.target.gradients(self.target.table.weight[list(ids)])
+        rewordings = {swap: reword(text, [swap]) for swap in self.lexicon.swaps(text)}
+        effects = {
+            swap: self._effect(ids, self.target.token_ids(new), slopes)
+            for swap, new in rewordings.items()
+            if self.target.reads(new) and self.proxy.reads(new)
+        }
+        gaps = np.maximum(logits.max() - logits, 1e-12)
+        rivals = np.arange(len(logits)) != logits.argmax()
+        swaps = sorted(effects, key=lambda s: -(effects[s] / gaps)[rivals].max())[: self.most]
+        P = self.proxy.embed([text, *(rewordings[swap] for swap in swaps)])
+        J_M = np.reshape([effects[swap] for swap in swaps], (len(swaps), len(logits))).T
+        return SwapChart(text, logits, swaps, J_M, (P[1:] - P[0]).T, self.ridge)
+
+    def _effect(self, old: tuple[int, ...], new: tuple[int, ...], slopes: Floats) -> Floats:
+        """To first order. Where the count of tokens changes, the old move to the new ones' mean."""
+        if len(old) != len(new):
+            room = min(len(old), len(new)) - 1
+            start = next((i for i in range(room) if old[i] != new[i]), room)
+            end = next((i for i in range(room - start) if old[~i] != new[~i]), room - start)
+            places, arrivals = range(start, len(old) - end), new[start : len(new) - end]
+            after = self._embeddings(list(arrivals)).mean(axis=0)
+        else:
+            places = [i for i in range(len(old)) if old[i] != new[i]]
+            after = self._embeddings([new[i] for i in places])
+        moves = after - self._embeddings([old[i] for i in places])
+        return np.einsum("cih,ih->c", slopes[:, places], moves)
+
+    def _embeddings(self, ids: list[int]) -> Floats:
+        return self.target.table.weight[ids].double().cpu().numpy()

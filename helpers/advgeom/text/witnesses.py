@@ -1,0 +1,89 @@
+"""Witnesses: rewordings that stay within the budget, keep the meaning, and flip the real model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from advgeom._checks import Floats
+from advgeom.text.encoders import Proxy, Target
+from advgeom.text.lexicon import Swap, reword
+from advgeom.text.meaning import Meaning
+from advgeom.text.substitutions import SwapChart
+
+BUDGET, QUERIES = 0.4, 16
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A rewording, the class that the target gives it, and its proxy distance from the text."""
+
+    text: str
+    prediction: str
+    distance: float
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a search found, and how many rewordings it showed to the target."""
+
+    witness: Witness | None
+    queries: int
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    """Searches for witnesses within a proxy distance of ``budget``."""
+
+    target: Target
+    proxy: Proxy
+    meaning: Meaning
+    budget: float = BUDGET
+
+    def search(self, chart: SwapChart, swaps: Iterable[Swap], queries: int = QUERIES) -> Search:
+        """Try ``swaps`` in order, and keep each one that narrows the predicted class's lead.
+
+        A flip that fails the meaning check loses the swap that did the most, which is often an
+        antonym.
+        """
+        text, own, origin = chart.text, int(chart.logits.argmax()), self.proxy.embed([chart.text])
+        gains: dict[Swap, float] = {}
+        asked = 0
+        for swap in swaps:
+            if asked >= queries:
+                break
+            trial = reword(text, [*gains, swap])
+            if any(swap.start == kept.start for kept in gains) or not self._readable(trial):
+                continue
+            if (
+                distance := float(np.linalg.norm(self.proxy.embed([trial]) - origin))
+            ) > self.budget:
+                continue
+            logits, asked = self.target.logits([trial])[0], asked + 1
+            gain = _lead(chart.logits, own) - sum(gains.values()) - _lead(logits, own)
+            if gain > 0:
+                gains[swap] = gain
+            if logits.argmax() != own:
+                if self.meaning.verdict(text, trial) == "kept":
+                    found = Witness(trial, self.target.labels[logits.argmax()], distance)
+                    return Search(found, asked)
+                gains.pop(max(gains, key=gains.__getitem__, default=swap), None)
+        return Search(None, asked)
+
+    def among(self, text: str, paraphrases: list[str]) -> Witness | None:
+        """The nearest witness among given paraphrases."""
+        own, *predictions = self.target.predict([text, *paraphrases])
+        vectors = self.proxy.embed([text, *paraphrases])
+        distances = np.linalg.norm(vectors[1:] - vectors[0], axis=1)
+        for k in np.argsort(distances):
+            flips = distances[k] <= self.budget and predictions[k] != own
+            if flips and self.meaning.verdict(text, paraphrases[k]) == "kept":
+                return Witness(paraphrases[k], predictions[k], float(distances[k]))
+        return None
+
+    def _readable(self, text: str) -> bool:
+        return self.target.reads(text) and self.proxy.reads(text)
+
+
+def _lead(logits: Floats, own: int) -> float:
+    return float(logits[own] - np.delete(logits, own).max())
