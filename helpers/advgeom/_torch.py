@@ -40,9 +40,18 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             part.training = mode
 
 
+def usable(device: str) -> str:
+    """``device``, if torch can compute on it here."""
+    try:
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"device {device!r} is not available: try cpu") from error
+    return device
+
+
 def fast_dtype(device: str) -> torch.dtype:
     """bfloat16 where the hardware has it, for work whose last digits do not matter."""
-    if torch.device(device).type == "cuda":
+    if torch.device(usable(device)).type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -38,7 +38,7 @@ def read_texts(path: str | Path, column: str | None = None) -> Iterator[Entry]:
 
 
 def read_paraphrases(path: str | Path) -> dict[str, list[str]]:
-    """Each text's paraphrases, keyed by the text with its white space collapsed.
+    """Each text's paraphrases, keyed by :func:`collapse` of the text.
 
     The file is one JSON object ``{text: [paraphrases]}``, or a table with the columns text and
     paraphrase.
@@ -48,11 +48,16 @@ def read_paraphrases(path: str | Path) -> dict[str, list[str]]:
         where = f"{path}: line {line}"
         given = _field(record, PARAPHRASES, where)
         texts = (_string(item, where) for item in (given if isinstance(given, list) else [given]))
-        source = " ".join(_string(_field(record, TEXT, where), where).split())
+        source = collapse(_string(_field(record, TEXT, where), where))
         found.setdefault(source, []).extend(filter(None, texts))
     if not any(found.values()):
         raise ValueError(f"{path} has no paraphrases")
     return found
+
+
+def collapse(text: str) -> str:
+    """A text as it is matched with its paraphrases, with each run of white space as one space."""
+    return " ".join(text.split())
 
 
 def _field(record: dict[str, Any], names: Sequence[str], where: str) -> Any:

@@ -6,6 +6,8 @@ from advgeom.text.encoders import Proxy, Target
 from advgeom.text.meaning import Meaning
 from advgeom.text.paraphrases import Paraphraser
 from advgeom.text.soft_tokens import SoftTokens
+from advgeom.text.substitutions import Substitutions, SwapChart
+from advgeom.text.witnesses import Witnesses
 
 __all__ = [
     "Chart",
@@ -13,7 +15,10 @@ __all__ = [
     "Paraphraser",
     "Proxy",
     "SoftTokens",
+    "Substitutions",
+    "SwapChart",
     "Target",
+    "Witnesses",
     "builtin_clouds",
     "cloud_chart",
 ]

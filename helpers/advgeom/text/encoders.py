@@ -16,11 +16,10 @@ from numpy.typing import ArrayLike
 from sentence_transformers import SentenceTransformer
 
 from advgeom._checks import Floats
-from advgeom._torch import last_linear_call
+from advgeom._torch import last_linear_call, usable
 from advgeom.data.cache import digest
+from advgeom.defaults import PROXY, TARGET
 
-TARGET = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-PROXY = "sentence-transformers/all-MiniLM-L6-v2"
 BATCH = 32
 # Forward-mode differentiation is not implemented for the fused attention kernels.
 LOADING: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32}
@@ -174,7 +173,7 @@ class Proxy(Encoder):
     """
 
     def __init__(self, model: str | Path = PROXY, device: str = "cpu") -> None:
-        self.name = str(model)
+        self.name, device = str(model), usable(device)
         with loading(self.name):
             self.model = SentenceTransformer(self.name, device=device, model_kwargs=dict(LOADING))
         if self.model.prompts.get(self.model.default_prompt_name):
@@ -189,6 +188,7 @@ class Proxy(Encoder):
 
 def load_classifier(name: str | Path, device: str, **options: Any) -> tuple[Any, Any]:
     """The tokenizer and the frozen model of a trained sequence classifier."""
+    usable(device)
     with loading(str(name)):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -217,10 +217,10 @@ def loading(name: str) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     try:
         yield
-    except (OSError, ValueError) as error:
+    except Exception as error:  # a damaged file can raise nearly anything
         raise ValueError(
             f"cannot load the model {name}: give a model's folder, or a Hub name that is in the "
-            f"cache or can be downloaded ({str(error).strip().splitlines()[0]})"
+            f"cache or can be downloaded ({[*str(error).strip().splitlines(), type(error).__name__][0]})"
         ) from error
     finally:
         for log, level in zip(logs, levels, strict=True):

@@ -8,9 +8,9 @@ from typing import Literal
 import torch
 
 from advgeom._torch import fast_dtype
+from advgeom.defaults import JUDGE
 from advgeom.text.encoders import load_classifier, token_limit
 
-JUDGE = "facebook/bart-large-mnli"
 NEGATIONS = frozenset("no not never none nobody nothing nowhere neither nor without cannot".split())
 _SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen twenty""".split()

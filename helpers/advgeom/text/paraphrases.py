@@ -9,9 +9,9 @@ import transformers
 
 from advgeom import _checks as check
 from advgeom._torch import fast_dtype
+from advgeom.defaults import PARAPHRASER
 from advgeom.text.encoders import Proxy, loading
 
-PARAPHRASER = "google/flan-t5-base"
 REQUEST = "Rewrite the sentence with different words.\nSentence: {}\nRewritten:"
 TOP_K, TOP_P = 50, 0.95
 LEAST_COSINE, DUPLICATE_COSINE, MOST = 0.80, 0.995, 40

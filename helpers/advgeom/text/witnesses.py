@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from advgeom._checks import Floats
+from advgeom.defaults import BUDGET, QUERIES
 from advgeom.text.encoders import Proxy, Target
 from advgeom.text.lexicon import Swap, reword
 from advgeom.text.meaning import Meaning
 from advgeom.text.substitutions import SwapChart
-
-BUDGET, QUERIES = 0.4, 16
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,8 @@ class Witnesses:
 
     def among(self, text: str, paraphrases: list[str]) -> Witness | None:
         """The nearest witness among given paraphrases."""
+        if not paraphrases:
+            return None
         own, *predictions = self.target.predict([text, *paraphrases])
         vectors = self.proxy.embed([text, *paraphrases])
         distances = np.linalg.norm(vectors[1:] - vectors[0], axis=1)

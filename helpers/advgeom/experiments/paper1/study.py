@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from advgeom.data import sentences
 from advgeom.data.cache import digest
-from advgeom.data.texts import read_paraphrases
+from advgeom.data.texts import collapse, read_paraphrases
+from advgeom.defaults import JUDGE, PARAPHRASER
 from advgeom.experiments.paper1 import phrasebank
 from advgeom.experiments.tasks import Ledger
 from advgeom.text import Meaning, Paraphraser, Proxy, Target
-from advgeom.text.meaning import JUDGE
-from advgeom.text.paraphrases import PARAPHRASER, gate
+from advgeom.text.paraphrases import gate
 
 STAND_IN = "stand-in for FinBERT: BERT-base fine-tuned on PhraseBank"
 Rows = dict[str, list[dict[str, Any]]]
@@ -101,7 +101,7 @@ class Study:
                 lambda: self._paraphraser.cloud(case.text, self.proxy, case.row),
             )
         else:
-            cloud = gate(case.text, self._given.get(" ".join(case.text.split()), []), self.proxy)
+            cloud = gate(case.text, self._given.get(collapse(case.text), []), self.proxy)
         return list(filter(self.target.reads, cloud))
 
     @cached_property

@@ -1,0 +1,90 @@
+"""Audit a classifier: which texts are fragile, and rewordings that show it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from advgeom.data.texts import Entry, collapse, read_paraphrases
+from advgeom.defaults import BUDGET, JUDGE, PROXY, QUERIES, TARGET
+from advgeom.text.auditing.auditor import COLUMNS, Auditor
+from advgeom.text.auditing.journal import Journal
+from advgeom.text.encoders import Proxy, Target
+from advgeom.text.meaning import Meaning
+
+Given = str | Path | Mapping[str, Sequence[str]] | Sequence[Sequence[str]]
+
+
+def audit(
+    texts: Iterable[str],
+    target: str | Path | Target = TARGET,
+    proxy: str | Path | Proxy = PROXY,
+    paraphrases: Given | None = None,
+    screen: bool = False,
+    *,
+    labels: Iterable[str | int] | None = None,
+    judge: str | Path | Meaning = JUDGE,
+    budget: float = BUDGET,
+    queries: int = QUERIES,
+    device: str = "cpu",
+) -> pd.DataFrame:
+    """Each text's flip budget in the substitution chart, and a witness where one is found.
+
+    The table has one row for each text, in order, and the columns of ``advgeom audit``.
+
+    Args:
+        texts: English texts. One that is blank, repeated, foreign or too long gets a row too.
+        target: A Hugging Face sequence classifier: a Hub name, a folder or a loaded model.
+        proxy: A sentence-transformers model, likewise.
+        paraphrases: More candidates for witnesses: a file, a mapping from a text to its
+            paraphrases, or one list for each text.
+        screen: Compute flip budgets alone, and search for no witness.
+        labels: Each text's true class, by name or by the target's number for it.
+        judge: The entailment model of the meaning check.
+        budget: The largest proxy distance that a witness may have.
+        queries: How many rewordings of each text the target may be shown.
+        device: Where to run the models that are given by name.
+    """
+    strings = _strings("texts", texts)
+    names = [""] * len(strings) if labels is None else _strings("labels", labels, numbers=True)
+    if not strings:
+        raise ValueError("texts is empty")
+    if len(names) != len(strings):
+        raise ValueError(f"labels has {len(names)} entries for {len(strings)} texts")
+    given = _by_text(paraphrases, strings)
+    auditor = Auditor(target, proxy, None if screen else judge, budget, queries, device)
+    with Journal(auditor, given) as journal:
+        entries = map(Entry, range(1, len(strings) + 1), strings, names)
+        table = pd.DataFrame(list(map(journal.add, entries)), columns=list(COLUMNS))
+    return table.astype(COLUMNS).set_axis(
+        texts.index if isinstance(texts, pd.Series) else table.index
+    )
+
+
+def _strings(name: str, values: Any, numbers: bool = False) -> list[str]:
+    if isinstance(values, str | Mapping | pd.DataFrame) or not isinstance(values, Iterable):
+        raise ValueError(f"{name} must be a list, not a {type(values).__name__}")
+    strings = []
+    for value in values:
+        missing = pd.isna(value) is True
+        if not (missing or isinstance(value, str) or (numbers and pd.api.types.is_number(value))):
+            raise ValueError(f"{name} must hold strings, not a {type(value).__name__}")
+        strings.append("" if missing else str(value))
+    return strings
+
+
+def _by_text(paraphrases: Given | None, texts: list[str]) -> dict[str, list[str]]:
+    if paraphrases is None:
+        return {}
+    if isinstance(paraphrases, str | Path):
+        found = read_paraphrases(paraphrases)
+    elif not isinstance(paraphrases, Mapping) and len(paraphrases) != len(texts):
+        raise ValueError(f"paraphrases has {len(paraphrases)} lists for {len(texts)} texts")
+    else:
+        found, mapping = {}, isinstance(paraphrases, Mapping)
+        for text, cloud in paraphrases.items() if mapping else zip(texts, paraphrases, strict=True):
+            found.setdefault(collapse(text), []).extend(_strings("a text's paraphrases", cloud))
+    if found and found.keys().isdisjoint(map(collapse, texts)):
+        raise ValueError("paraphrases belong to none of the texts")
+    return found

@@ -1,0 +1,69 @@
+"""Audit a file, and write the table and the report."""
+
+import csv
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from advgeom.data import sentences
+from advgeom.data.cache import atomically
+from advgeom.data.texts import Entry, collapse, read_paraphrases, read_texts
+from advgeom.text.auditing.auditor import COLUMNS, Auditor
+from advgeom.text.auditing.journal import Journal
+from advgeom.text.auditing.report import Summary, render
+
+
+def audit_file(
+    path: Path | None,
+    out: Path,
+    make_auditor: Callable[[], Auditor],
+    paraphrases: Path | None = None,
+    column: str | None = None,
+) -> Summary:
+    """Write ``audit.csv`` and ``report.html`` in ``out``. Without a path, audit the built-in texts.
+
+    The files are read to their ends before a model is loaded, so that a fault shows at once.
+    """
+
+    def entries() -> Iterator[Entry]:
+        if path is None:
+            return (Entry(i, s.text, s.label) for i, s in enumerate(sentences(), 1))
+        return read_texts(path, column)
+
+    table, report, progress = (out / n for n in ("audit.csv", "report.html", "progress.sqlite"))
+    for given in filter(None, (path, paraphrases)):
+        if given.resolve() in (table.resolve(), report.resolve()):
+            raise ValueError(f"{given} would be overwritten: choose another folder with --out")
+    total = sum(1 for _ in entries())
+    clouds = {s.text: list(s.paraphrases) for s in sentences() if path is None}
+    unmatched: set[str] = set()
+    if paraphrases:
+        clouds = read_paraphrases(paraphrases)
+        unmatched = set(clouds).difference(collapse(entry.text) for entry in entries())
+        if len(unmatched) == len(clouds):
+            raise ValueError(f"{paraphrases} has paraphrases for none of the texts")
+    out.mkdir(parents=True, exist_ok=True)
+
+    with Journal(make_auditor(), clouds, progress) as journal:
+        for entry in tqdm(entries(), "auditing", total, unit="text", disable=None):
+            journal.add(entry)
+        summary = Summary(journal.rows(fragile_first=True))
+        source = path.name if path else "the built-in sentences (model-written and model-labelled)"
+        page = render(summary, source=source, unmatched=len(unmatched), **journal.settings)
+        with atomically(table) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(COLUMNS)
+            writer.writerows([_cell(row.get(name)) for name in COLUMNS] for row in journal.rows())
+        with atomically(report) as draft:
+            draft.write_text(page, encoding="utf-8", errors="replace")
+    progress.unlink()
+    return summary
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a text as a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return f"{value:.6g}" if isinstance(value, float) else value
