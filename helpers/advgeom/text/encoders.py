@@ -218,9 +218,10 @@ def loading(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a damaged file can raise nearly anything
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise ValueError(
             f"cannot load the model {name}: give a model's folder, or a Hub name that is in the "
-            f"cache or can be downloaded ({[*str(error).strip().splitlines(), type(error).__name__][0]})"
+            f"cache or can be downloaded ({cause})"
         ) from error
     finally:
         for log, level in zip(logs, levels, strict=True):

@@ -142,9 +142,9 @@ class Auditor:
 
 
 def language(text: str) -> str | None:
-    """The code of the text's language, if that is clearly not English."""
+    """The code of the text's language, if that is ten times as likely as English."""
     ranked = _identifier().rank(text.lower())
-    return ranked[0][0] if dict(ranked)["en"] < 1e-3 else None
+    return ranked[0][0] if ranked[0][1] > 10 * dict(ranked)["en"] else None
 
 
 @cache
