@@ -2,9 +2,11 @@ import pytest
 import torch
 import transformers
 
-from advgeom.text import Proxy, Target
+from advgeom.text import Meaning, Proxy, Target
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrs"]
+ENGLISH = """the a of in and is was not . 5 ##s profit income revenue margin market factory plant
+    company firm bank grew fell rose sank good poor strong weak year month""".split()
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +42,29 @@ def save_tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(save_tiny):
     return Target(save_tiny()), Proxy(save_tiny(head="Model", width=6))
+
+
+@pytest.fixture(scope="session")
+def english(save_tiny):
+    """The folders of a tiny target and proxy that know a few English words."""
+    words = WORDS[:5] + ENGLISH
+    return save_tiny(words=words), save_tiny(head="Model", width=6, words=words)
+
+
+@pytest.fixture(scope="session")
+def judge():
+    return Meaning()
+
+
+@pytest.fixture(scope="session")
+def ruled():
+    """Make a meaning check that keeps a rewording if ``rule`` is true of it."""
+
+    class Ruled(Meaning):
+        def __init__(self, rule=lambda rewording: True):
+            self.name, self.rule = "a rule", rule
+
+        def verdict(self, text, rewording):
+            return "kept" if self.rule(rewording) else "not entailed"
+
+    return Ruled

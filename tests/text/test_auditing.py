@@ -1,0 +1,256 @@
+import re
+import sqlite3
+import subprocess
+import sys
+import time
+import tracemalloc
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+import torch
+import transformers
+
+import advgeom
+from advgeom.cli import main
+from advgeom.data import sentences
+from advgeom.defaults import JUDGE
+from advgeom.text import Proxy, Target, cloud_chart
+from advgeom.text.auditing.auditor import Auditor
+from advgeom.text.auditing.files import audit_file
+from advgeom.text.auditing.journal import Journal
+from advgeom.text.auditing.report import Summary, marked
+
+TEXTS = ["The profit of the bank grew.", "The market was weak.", "The company is not strong."]
+
+
+@pytest.fixture(scope="module")
+def models(english):
+    return {"target": Target(english[0]), "proxy": Proxy(english[1])}
+
+
+@pytest.fixture
+def run(tmp_path, models):
+    def run(texts, judge=None, **options):
+        pd.DataFrame({"text": texts}).to_csv(path := tmp_path / "texts.csv", index=False)
+        auditor = Auditor(*models.values(), judge, 2.0, 16, "cpu")
+        audit_file(path, tmp_path / "out", lambda: auditor, **options)
+        page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+        return pd.read_csv(tmp_path / "out/audit.csv", keep_default_na=False), page
+
+    return run
+
+
+@pytest.mark.parametrize(("kind", "classes"), [("Bert", 3), ("DistilBert", 2), ("Roberta", 4)])
+def test_each_kind_of_head(kind, classes, save_tiny, models, ruled):
+    proxy = models["proxy"]
+    vocabulary = sorted(proxy.tokenizer.get_vocab(), key=proxy.tokenizer.get_vocab().get)
+    if kind == "Roberta":  # with its own byte-level vocabulary
+        tokenizer = transformers.AutoTokenizer.from_pretrained(JUDGE)
+        folder = save_tiny(kind, words=list(map(str, range(len(tokenizer)))), labels=classes)
+        tokenizer.save_pretrained(folder)
+    else:
+        folder = save_tiny(kind, words=vocabulary, labels=classes)
+    texts = [*TEXTS, "the strong market " * 20]
+    table = advgeom.audit(texts, folder, proxy, judge=ruled(), budget=2)
+    assert list(table.status) == ["ok", "ok", "ok", "too long"]
+    assert (table.flip_budget > 0).all() and np.isfinite(table.flip_budget).all()
+
+    pipeline = transformers.pipeline("text-classification", str(folder), device="cpu")
+    for row in table[:3].itertuples():
+        assert pipeline(row.text)[0]["label"].lower() == row.prediction != row.rival
+        if isinstance(row.witness, str):
+            assert pipeline(row.witness)[0]["label"].lower() == row.witness_prediction
+            assert row.witness_prediction != row.prediction
+
+
+def test_the_margin_is_the_distance_to_the_nearest_boundary(models):
+    target, table = models["target"], advgeom.audit(TEXTS, **models, screen=True)
+    for row, z in zip(table.itertuples(), target.embed(TEXTS), strict=True):
+        readouts = [target.readout(row.prediction, c) for c in target.labels if c != row.prediction]
+        assert row.margin == pytest.approx(min(w @ z + b for w, b in readouts), abs=1e-5)
+
+
+def test_every_odd_text_gets_a_row_that_says_so(models):
+    texts = pd.Series(
+        {
+            "ok": TEXTS[0],
+            "empty": " ",
+            "duplicate": TEXTS[0],
+            "not English": "Liikevaihto kasvoi selvästi.",
+            "too long": "The profit of the bank grew. " * 5000,
+            "no word to swap": "5 \ud800",
+        }
+    )
+    table = advgeom.audit(texts, **models, screen=True)
+    assert list(table.status) == list(table.index) == list(texts.index)
+    assert list(table.flip_budget.notna()) == [True, False, True, False, True, False]
+    assert list(table.note != "") == [False, *[True] * 5]
+    assert table.note["duplicate"] == "This repeats line 1."
+    assert table.text["too long"] == texts["too long"]
+    read = int(re.search(r"first (\d+) of 145,000", table.note["too long"])[1])
+    alone = advgeom.audit([texts["too long"][:read], None, np.nan], **models, screen=True)
+    assert list(alone.status) == ["ok", "empty", "empty"]
+    assert alone.flip_budget[0] == table.flip_budget["too long"]
+
+
+def test_labels_by_name_or_number(models):
+    own = models["target"].predict(TEXTS[:1])[0]
+    labels = [own.upper(), int(own[-1]), float(own[-1]), (int(own[-1]) + 1) % 3, "maybe", None]
+    table = advgeom.audit(TEXTS[:1] * 6, **models, labels=labels, screen=True)
+    assert table.correct.tolist() == [True, True, True, False, pd.NA, pd.NA]
+    assert "none of the target's classes" in table.note[4]
+
+
+def test_paraphrases_add_a_cloud_in_each_of_their_forms(models, tmp_path):
+    cloud = ["The income of the firm rose.", "The bank grew."]
+    (path := tmp_path / "p.csv").write_text(
+        f"text,paraphrase\n{TEXTS[0]},{cloud[0]}\n{TEXTS[0]},{cloud[1]}"
+    )
+    chart, target = cloud_chart(TEXTS[0], cloud, *models.values()), models["target"]
+    expected = chart.pencil().multiclass_budget(chart.z, target.W, target.b)
+    for given in (path, {TEXTS[0]: cloud}, [[*cloud, ""], [], []]):
+        table = advgeom.audit(TEXTS, **models, paraphrases=given, screen=True)
+        assert table.cloud_flip_budget.tolist() == pytest.approx(
+            [expected, np.nan, np.nan], nan_ok=True
+        )
+    assert table.note[0] == "1 of 3 paraphrases were blank or too long."
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"texts": "one text"}, "texts must be a list"),
+        ({"texts": []}, "texts is empty"),
+        ({"texts": [["a"]]}, "texts must hold strings"),
+        ({"labels": ["a"]}, "labels has 1 entries for 3"),
+        ({"paraphrases": [["a"]]}, "paraphrases has 1 lists for 3"),
+        ({"paraphrases": {"other": ["a"]}}, "none of the texts"),
+        ({"paraphrases": {TEXTS[0]: "a"}}, "paraphrases must be a list"),
+        ({"budget": 0}, "budget must be positive"),
+        ({"queries": -1}, "queries must be at least 0"),
+        ({"target": "./no/such/folder"}, "cannot load the model"),
+        ({"target": "any", "device": "abacus"}, "device 'abacus' is not available"),
+    ],
+)
+def test_bad_arguments(models, options, message):
+    with pytest.raises(ValueError, match=message):
+        advgeom.audit(**{"texts": TEXTS, "screen": True} | models | options)
+
+
+def test_a_model_with_nan_weights_is_refused(english, models):
+    target = Target(english[0])
+    target.model.bert.pooler.dense.bias[0] = torch.nan
+    with pytest.raises(ValueError, match="not numbers"):
+        advgeom.audit(TEXTS, target, models["proxy"], screen=True)
+
+
+def test_real_witnesses_and_the_screen_agrees(real, judge):
+    rows = [s for s in sentences() if s.text.startswith("The publisher is no longer")]
+    texts, clouds = [s.text for s in rows], [s.paraphrases for s in rows]
+    full = advgeom.audit(texts, *real, clouds, judge=judge)
+    (row,) = full.itertuples()
+    assert real[0].predict([row.text, row.witness]) == [row.prediction, row.witness_prediction]
+    assert row.prediction != row.witness_prediction and row.witness_distance <= 0.4
+    assert judge.verdict(row.text, row.witness) == "kept"
+    screen = advgeom.audit(texts, *real, screen=True)
+    assert screen.flip_budget.equals(full.flip_budget) and screen.witness.isna().all()
+
+
+def test_texts_stay_text_in_the_table_and_the_report(run, ruled):
+    texts = ["=1+1 the profit", "@bank grew", "<script>profit</script>", "{{ 7*7 }} market"]
+    table, page = run(texts, ruled())
+    assert list(table.text) == ["'=1+1 the profit", "'@bank grew", *texts[2:]]
+    assert not any(witness.startswith(("=", "@")) for witness in table.witness)
+    assert "<script" not in page and "&lt;script&gt;" in page and "{{ 7*7 }}" in page
+    assert re.findall(r"(?:src|href)=\"(?!data:)|url\(|<link", page) == []
+
+
+def test_the_report_puts_the_most_fragile_first(run, ruled):
+    table, page = run(TEXTS, ruled())
+    lines = re.findall(r"<tr>\s*<td>(\d+)</td>", page)
+    assert list(map(int, lines)) == list(table.sort_values("flip_budget").line)
+    assert f"on {sum(table.witness != '')} of 3 texts" in page
+    assert "different vocabularies" not in page
+
+
+def test_the_report_says_when_vocabularies_differ(tmp_path, tiny, models):
+    audit_file(None, tmp_path, lambda: Auditor(tiny[0], models["proxy"], None, 0.4, 1, "cpu"))
+    assert "different vocabularies" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert list(pd.read_csv(tmp_path / "audit.csv").text) == [s.text for s in sentences()]
+
+
+def test_a_report_of_nothing_but_odd_rows(run, ruled):
+    table, page = run(["", "Liikevaihto kasvoi selvästi."], ruled())
+    assert list(table.status) == ["empty", "not English"]
+    assert "no text to audit" in page and "<img" not in page
+
+
+def test_changed_words_are_marked():
+    assert marked("a <b> fell, hard", "a <b> rose, hard") == "a &lt;b&gt; <mark>fell</mark>, hard"
+
+
+def test_the_flip_rate_counts_each_text_once():
+    plain = {"status": "ok", "note": "", "queries": 1, "flip_budget": 1.0}
+    flipped = plain | {"witness": "w"}
+    summary = Summary([flipped] * 7 + [plain] * 93 + [flipped | {"status": "duplicate"}] * 5)
+    expected = scipy.stats.binomtest(7, 100).proportion_ci(0.9)
+    assert summary.flip_rate() == pytest.approx(expected)
+
+
+def test_the_input_is_never_overwritten(tmp_path):
+    (path := tmp_path / "audit.csv").write_text("text\nkeep me\n")
+    with pytest.raises(ValueError, match="would be overwritten"):
+        audit_file(path, tmp_path, None)
+    assert path.read_text() == "text\nkeep me\n"
+
+
+def test_two_audits_cannot_share_a_folder(tmp_path, models):
+    auditor, path = Auditor(*models.values(), None, 0.4, 1, "cpu"), tmp_path / "progress.sqlite"
+    with Journal(auditor, {}, path), pytest.raises(ValueError, match="another audit"):
+        Journal(auditor, {}, path)
+
+
+def test_memory_does_not_grow_with_the_file(tmp_path, models, monkeypatch):
+    auditor = Auditor(*models.values(), None, 0.4, 1, "cpu")
+    finding = auditor.examine(TEXTS[0], [])
+    monkeypatch.setattr(auditor, "examine", lambda text, paraphrases: finding)
+    peaks = []
+    for rows in (100, 100, 3000):
+        (path := tmp_path / "a.txt").write_text(
+            "".join(f"{i} {'word ' * 400}\n" for i in range(rows))
+        )
+        tracemalloc.start()
+        audit_file(path, tmp_path, lambda: auditor)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < path.stat().st_size / 10
+
+
+def test_a_killed_audit_resumes_with_the_same_result(tmp_path, english, monkeypatch):
+    texts = [f"{text} {i}" for i in range(100) for text in TEXTS]
+    (path := tmp_path / "texts.txt").write_text("\n".join(texts))
+    command = ["audit", path, "--screen", "--target", english[0], "--proxy", english[1], "--out"]
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    main(list(map(str, [*command, whole])))
+
+    progress = resumed / "progress.sqlite"
+    with subprocess.Popen([sys.executable, "-m", "advgeom", *command, resumed]) as process:
+        while process.poll() is None and not (
+            progress.exists() and progress.stat().st_size > 50_000
+        ):
+            time.sleep(0.01)
+        process.kill()
+    with closing(sqlite3.connect(progress)) as db:
+        (done,) = db.execute("SELECT count(*) FROM findings").fetchone()
+    assert 0 < done < len(texts) and not (resumed / "audit.csv").exists()
+
+    examine, seen = Auditor.examine, []
+    monkeypatch.setattr(Auditor, "examine", lambda *a: (seen.append(a[1]), examine(*a))[1])
+    main(list(map(str, [*command, resumed])))
+    assert seen == texts[done:]
+    assert {p.name: p.read_bytes() for p in resumed.iterdir()} == {
+        p.name: p.read_bytes() for p in whole.iterdir()
+    }

@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize
+
+from advgeom.text import Proxy, Substitutions, Target, Witnesses
+from advgeom.text.lexicon import Lexicon, Swap, reword
+
+TEXT = "The profit of the bank grew in a strong year."
+
+
+@pytest.fixture(scope="module")
+def charts(english):
+    return Substitutions(Target(english[0]), Proxy(english[1]))
+
+
+@pytest.fixture(scope="module")
+def lexicon(real):
+    return Lexicon(real[1])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Profits at Apple never doubled to ten million.", {"Profits", "doubled"}),
+        ("It won't re-open. Sales fell at 9 a.m. Finnish time.", {"Sales", "fell", "time"}),
+        ("PROFITS FALL", {"PROFITS", "FALL"}),
+        ("Profits Fall in the North", {"Profits", "Fall", "North"}),
+    ],
+)
+def test_which_words_are_swapped(lexicon, text, words):
+    swaps = lexicon.swaps(text)
+    assert {text[swap.start : swap.end] for swap in swaps} == words
+    for start, end, word in swaps:
+        old = text[start:end]
+        assert word != old
+        assert (word.istitle(), word.isupper()) == (old.istitle(), old.isupper())
+
+
+def test_a_replacement_is_near_and_keeps_the_ending(lexicon):
+    words = [swap.word for swap in lexicon.swaps("purchased")]
+    assert "acquired" in words
+    assert all(word.endswith("ed") for word in words)
+
+
+def test_reword_applies_swaps_in_any_order():
+    assert reword("a bb c", [Swap(0, 1, "xxx"), Swap(5, 6, "z"), Swap(2, 4, "y")]) == "xxx y z"
+
+
+def finite_difference(target, text, moves):
+    """The change in each logit, less the leading one's, per unit of a small move of the tokens."""
+    x = target.table.weight[list(target.token_ids(text))]
+    up, down = (target.W @ target.from_tokens(x + h * moves).numpy() for h in (1e-3, -1e-3))
+    slope = (up - down) / 2e-3
+    return slope - slope[target.logits([text]).argmax()]
+
+
+def test_the_columns_are_slopes_of_the_target_and_moves_of_the_proxy(charts):
+    chart, target, proxy = charts.chart(TEXT), charts.target, charts.proxy
+    assert len(chart.swaps) > 10
+    assert chart.logits == pytest.approx(target.logits([TEXT])[0], abs=1e-5)
+    for k, swap in enumerate(chart.swaps):
+        new = reword(TEXT, [swap])
+        before, after = (target.table.weight[list(target.token_ids(t))] for t in (TEXT, new))
+        expected = finite_difference(target, TEXT, after - before)
+        assert chart.J_M[:, k] == pytest.approx(expected, abs=2e-3)
+        move = np.diff(proxy.embed([TEXT, new]), axis=0)[0]
+        assert chart.J_P[:, k] == pytest.approx(move, abs=1e-5)
+
+
+def test_a_word_that_the_target_splits_in_two(charts, real):
+    target, text = charts.target, "the factory"
+    chart = Substitutions(target, real[1]).chart("the plants")
+    table, ids = target.table.weight, list(target.token_ids("the plants"))
+    assert len(ids) == len(target.token_ids(text)) + 1
+    k = next(k for k, s in enumerate(chart.swaps) if len(target.token_ids(s.word)) == 3)
+    moves = torch.zeros_like(table[ids])
+    moves[2:4] = table[target.token_ids(chart.swaps[k].word)[1]] - table[ids[2:4]]
+    assert chart.J_M[:, k] == pytest.approx(
+        finite_difference(target, "the plants", moves), abs=2e-3
+    )
+
+
+def test_the_budgets_match_an_optimiser(charts):
+    chart = charts.chart(TEXT)
+    B, top = chart.J_P.T @ chart.J_P, chart.logits.argmax()
+    B += 1e-3 * np.trace(B) / len(B) * np.eye(len(B))
+    for rival in set(range(3)) - {top}:
+        gap = chart.logits[top] - chart.logits[rival]
+        best = minimize(
+            lambda u: u @ B @ u,
+            np.zeros(len(B)),
+            jac=lambda u: 2 * B @ u,
+            constraints={"type": "eq", "fun": lambda u, j=rival, gap=gap: chart.J_M[j] @ u - gap},
+            options={"ftol": 1e-14, "maxiter": 1000},
+        )
+        assert chart.budgets[rival] == pytest.approx(np.sqrt(best.fun), rel=1e-4)
+    assert chart.flip_budget == np.delete(chart.budgets, top).min()
+
+
+def test_the_target_runs_once_and_in_reverse_once_for_each_rival(charts):
+    calls, layer = [], charts.target.model.bert.pooler
+    hooks = [
+        layer.register_forward_hook(lambda *_: calls.append("forward")),
+        layer.register_full_backward_hook(lambda *_: calls.append("reverse")),
+    ]
+    charts.chart(TEXT)
+    for hook in hooks:
+        hook.remove()
+    assert calls == ["forward", "reverse", "reverse"]
+
+
+def test_a_text_without_swaps(charts):
+    chart = charts.chart("the 5")
+    assert (chart.swaps, chart.ranked(), chart.flip_budget) == ([], [], np.inf)
+
+
+class TestSearch:
+    text = "The hotel was good."
+
+    @pytest.fixture
+    def search(self, real, ruled):
+        chart = Substitutions(*real).chart(self.text)
+
+        def search(swaps, rule=lambda text: True, budget=2.0, queries=10):
+            swaps = [Swap(i := self.text.index(old), i + len(old), new) for old, new in swaps]
+            return Witnesses(*real, ruled(rule), budget).search(chart, swaps, queries)
+
+        return search
+
+    def test_a_witness_is_confirmed_and_harmful_swaps_are_not_kept(self, search, real):
+        found = search([("good", "great"), ("good", "bad"), ("hotel", "inn")])
+        assert (found.witness.text, found.queries) == ("The hotel was bad.", 2)
+        assert real[0].predict([self.text, found.witness.text]) == ["positive", "negative"]
+        a, b = real[1].embed([self.text, found.witness.text])
+        assert found.witness.distance == pytest.approx(np.sqrt(2 - 2 * a @ b), abs=1e-5)
+
+    def test_a_flip_that_changes_the_meaning_is_undone(self, search):
+        found = search([("good", "bad"), ("good", "poor")], rule=lambda text: "bad" not in text)
+        assert (found.witness.text, found.queries) == ("The hotel was poor.", 2)
+
+    def test_the_budget_and_the_queries_are_limits(self, search):
+        assert vars(search([("good", "bad")], budget=0.01)) == {"witness": None, "queries": 0}
+        found = search([("good", "great"), ("good", "bad")], queries=1)
+        assert vars(found) == {"witness": None, "queries": 1}
+
+    def test_the_nearest_faithful_paraphrase_is_chosen(self, real, ruled):
+        texts = ["Awful weather.", "The hotel was bad.", "The hotel was great.", "The inn was bad."]
+        among = Witnesses(*real, ruled(lambda text: "hotel" not in text), 2.0).among
+        assert among(self.text, texts).text == "The inn was bad."
+        assert Witnesses(*real, ruled(), 0.01).among(self.text, texts) is None
