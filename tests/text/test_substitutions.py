@@ -5,6 +5,7 @@ from scipy.optimize import minimize
 
 from advgeom.text import Proxy, Substitutions, Target, Witnesses
 from advgeom.text.lexicon import Lexicon, Swap, reword
+from advgeom.text.witnesses import Search
 
 TEXT = "The profit of the bank grew in a strong year."
 
@@ -140,9 +141,8 @@ class TestSearch:
         assert (found.witness.text, found.queries) == ("The hotel was poor.", 2)
 
     def test_the_budget_and_the_queries_are_limits(self, search):
-        assert vars(search([("good", "bad")], budget=0.01)) == {"witness": None, "queries": 0}
-        found = search([("good", "great"), ("good", "bad")], queries=1)
-        assert vars(found) == {"witness": None, "queries": 1}
+        assert search([("good", "bad")], budget=0.01) == Search(None, 0)
+        assert search([("good", "great"), ("good", "bad")], queries=1) == Search(None, 1)
 
     def test_the_nearest_faithful_paraphrase_is_chosen(self, real, ruled):
         texts = ["Awful weather.", "The hotel was bad.", "The hotel was great.", "The inn was bad."]

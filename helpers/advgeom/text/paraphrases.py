@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +29,7 @@ class Paraphraser:
     def __init__(self, model: str | Path = PARAPHRASER, device: str = "cpu") -> None:
         self.name = str(model)
         with loading(self.name):
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
+            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
                 model, trust_remote_code=False
             )
             self.model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
@@ -98,5 +99,5 @@ def gate(text: str, candidates: Sequence[str], proxy: Proxy, most: int = MOST) -
     vectors, kept = proxy.embed(texts), [0]
     for i in np.flatnonzero(vectors @ vectors[0] >= LEAST_COSINE):
         if (vectors[kept] @ vectors[i]).max() < DUPLICATE_COSINE:
-            kept.append(i)
+            kept.append(int(i))
     return [texts[i] for i in kept[1 : most + 1]]

@@ -97,8 +97,8 @@ class Substitutions:
             room = min(len(old), len(new)) - 1
             start = next((i for i in range(room) if old[i] != new[i]), room)
             end = next((i for i in range(room - start) if old[~i] != new[~i]), room - start)
-            places, arrivals = range(start, len(old) - end), new[start : len(new) - end]
-            after = self._embeddings(list(arrivals)).mean(axis=0)
+            places = list(range(start, len(old) - end))
+            after = self._embeddings(list(new[start : len(new) - end])).mean(axis=0)
         else:
             places = [i for i in range(len(old)) if old[i] != new[i]]
             after = self._embeddings([new[i] for i in places])

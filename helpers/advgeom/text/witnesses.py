@@ -28,6 +28,8 @@ class Search:
 
     witness: Witness | None
     queries: int
+    swaps: tuple[Swap, ...] = ()
+    """Those that make the witness."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Witnesses:
             if logits.argmax() != own:
                 if self.meaning.verdict(text, trial) == "kept":
                     found = Witness(trial, self.target.labels[logits.argmax()], distance)
-                    return Search(found, asked)
+                    return Search(found, asked, tuple(sorted({*gains, swap})))
                 gains.pop(max(gains, key=gains.__getitem__, default=swap), None)
         return Search(None, asked)
 

@@ -1,13 +1,16 @@
 """The measurements behind section 8. Each recipe returns the tables of one record."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.linalg
 
+from advgeom.defaults import QUERIES
 from advgeom.experiments.paper1.study import Case, Rows, Study
-from advgeom.text import Chart, SoftTokens, Target, cloud_chart
+from advgeom.text import Chart, SoftTokens, Substitutions, Target, Witnesses, cloud_chart
+from advgeom.text.lexicon import reword
 
 Tables = dict[str, pd.DataFrame]
 RIDGES = (1e-6, 1e-4, 1e-3, 1e-2)  # the paper's range, and one far below it
@@ -114,6 +117,40 @@ def clouds(study: Study) -> Tables:
     if "pencils" not in tables:
         raise ValueError("no sentence has two paraphrases that pass the gate")
     return tables
+
+
+def substitutions(study: Study) -> Tables:
+    """The substitution chart, and a search for witnesses in its order and in a random one.
+
+    ``Z_exact`` uses each swap's true effect on the target in place of its first-order one. The
+    guided search is charged one query for each reverse pass.
+    """
+    target, charts = study.target, Substitutions(study.target, study.proxy)
+
+    def measure(case: Case) -> Rows:
+        chart = charts.chart(case.text)
+        logits = target.logits([case.text, *(reword(case.text, [s]) for s in chart.swaps)])
+        exact = replace(chart, J_M=(logits[1:] - logits[0]).T)
+        shuffled = np.random.default_rng(case.row).permutation(len(chart.swaps))
+        witnesses, searches = Witnesses(target, study.proxy, study.meaning), []
+        for order, swaps, spent in (
+            ("guided", chart.ranked(), len(target.labels) - 1),
+            ("random", [chart.swaps[k] for k in shuffled], 0),
+        ):
+            search = witnesses.search(chart, swaps, QUERIES - spent)
+            changes = (f"{case.text[s.start : s.end]} → {s.word}" for s in search.swaps)
+            searches.append(
+                {
+                    "order": order,
+                    "queries": spent + search.queries,
+                    "distance": search.witness.distance if search.witness else np.inf,
+                    "swaps": ", ".join(changes),
+                }
+            )
+        found = {"q": len(chart.swaps), "Z": chart.flip_budget, "Z_exact": exact.flip_budget}
+        return {"charts": [found], "searches": searches}
+
+    return study.each("substitutions-1", measure)
 
 
 def _part(chart: Chart, columns: np.ndarray) -> Chart:

@@ -82,8 +82,12 @@ def _by_text(paraphrases: Given | None, texts: list[str]) -> dict[str, list[str]
     elif not isinstance(paraphrases, Mapping) and len(paraphrases) != len(texts):
         raise ValueError(f"paraphrases has {len(paraphrases)} lists for {len(texts)} texts")
     else:
-        found, mapping = {}, isinstance(paraphrases, Mapping)
-        for text, cloud in paraphrases.items() if mapping else zip(texts, paraphrases, strict=True):
+        found = {}
+        for text, cloud in (
+            paraphrases.items()
+            if isinstance(paraphrases, Mapping)
+            else zip(texts, paraphrases, strict=True)
+        ):
             found.setdefault(collapse(text), []).extend(_strings("a text's paraphrases", cloud))
     if found and found.keys().isdisjoint(map(collapse, texts)):
         raise ValueError("paraphrases belong to none of the texts")

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import scipy.stats
+from sklearn.metrics import roc_auc_score
+
+from advgeom.experiments.published import Published
+from advgeom.experiments.statistics import Estimate, aucs, bootstrap, resamples, share
+
+
+def test_the_auc_of_each_resample_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    scores, events = rng.integers(5, size=(40, 3)), rng.random((40, 3)) < 0.4
+    for ours, rows in zip(aucs(scores, events)[:5], resamples(40), strict=False):
+        each = [roc_auc_score(events[rows, k], -scores[rows, k]) for k in range(3)]
+        assert ours == pytest.approx(np.mean(each))
+
+
+def test_the_auc_with_infinite_scores_and_with_one_outcome():
+    assert aucs([1, np.inf, np.inf], [True, True, False])[0] == 0.75
+    assert aucs([1, 2], [[True, True], [False, True]])[0] == 1
+    assert np.isnan(aucs([1, 2], [True, True])).all()
+
+
+def test_the_bootstrap_of_a_mean_is_close_to_students_interval():
+    x = np.random.default_rng(0).normal(size=400)
+    ours = bootstrap(np.mean, x)
+    assert ours.value == x.mean()
+    assert ours[1:] == pytest.approx(scipy.stats.ttest_1samp(x, 0).confidence_interval(), abs=0.01)
+
+
+def test_a_share_of_none_still_has_an_interval():
+    z = scipy.stats.norm.isf(0.025)
+    assert share([False] * 20) == pytest.approx((0, 0, z**2 / (20 + z**2)))
+
+
+@pytest.mark.parametrize(
+    ("printed", "low", "high", "verdict"),
+    [
+        ("0.91", 0.85, 0.95, "reproduced"),
+        ("0.91", 0.914, 0.95, "reproduced"),
+        ("0.91", 0.916, 0.95, "same direction"),
+        ("0.91", 0.45, 0.8, "not reproduced"),
+        ("0.91", np.nan, np.nan, "not reproduced"),
+        ("0", 0.4, 0.4, "not reproduced"),
+    ],
+)
+def test_the_verdict(printed, low, high, verdict):
+    assert Published("", "", printed, (0.5, 1)).verdict(Estimate(low, low, high)) == verdict
