@@ -14,7 +14,8 @@ from advgeom.text.meaning import NEGATIONS, NUMBER_WORDS
 
 WORD = re.compile(r"(?<![\w'’-])[A-Za-z]{3,}(?![\w'’-])")
 OPENING = re.compile(r"(?:^\W*|(?:[a-z]{3}|\d) ?[.!?]\s+)$")  # what precedes a first word
-FIXED = ENGLISH_STOP_WORDS | NEGATIONS | set(NUMBER_WORDS)
+AUXILIARIES = "did does aren couldn didn doesn don hadn hasn haven isn shouldn wasn weren wouldn"
+FIXED = ENGLISH_STOP_WORDS | NEGATIONS | {*NUMBER_WORDS, *AUXILIARIES.split()}
 
 
 class Swap(NamedTuple):
