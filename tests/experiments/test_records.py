@@ -26,6 +26,7 @@ def test_a_users_folder_replaces_the_shipped_records(tmp_path, monkeypatch):
     monkeypatch.setenv("ADVGEOM_RECORDS", str(tmp_path))
     Record({"values": TABLE}, {"seed": 1}).save(tmp_path / "clouds.zip")
     pd.testing.assert_frame_equal(load_record("clouds")["values"], TABLE)
+    assert not load_record("clouds").shipped
     with pytest.raises(ValueError, match=r"cannot read the record .*soft-tokens\.zip"):
         load_record("soft-tokens")
 
@@ -43,6 +44,7 @@ def test_a_damaged_record_and_a_newer_one_are_refused(tmp_path):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_shipped_record_is_at_the_papers_scale_and_from_committed_code(name):
     record = Record.load(SHIPPED / f"{name}.zip")
+    assert record.shipped
     assert record.provenance["command"] == f"advgeom reproduce {name} --scale paper"
     assert all(int(commit, 16) for commit in record.provenance["commits"])
     sentences = record["sentences"]

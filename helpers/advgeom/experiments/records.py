@@ -23,6 +23,8 @@ class Record:
 
     tables: dict[str, pd.DataFrame]
     provenance: dict[str, Any]
+    shipped: bool = False
+    """Whether it came with the package. The book's prose is checked against those records."""
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self.tables[name]
@@ -53,7 +55,17 @@ class Record:
                 }
         except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"cannot read the record {path}: {error}") from error
-        return cls(tables, provenance)
+        return cls(tables, provenance, Path(path).parent == SHIPPED)
+
+    def describe(self) -> pd.DataFrame:
+        """The provenance, as a table."""
+
+        def written(value: Any) -> str:
+            if isinstance(value, dict):
+                value = [f"{name} {version}" for name, version in value.items()]
+            return ", ".join(value) if isinstance(value, list) else str(value)
+
+        return pd.Series(self.provenance).map(written).to_frame("")
 
 
 def load_record(name: str) -> Record:
