@@ -91,6 +91,15 @@ def test_an_empty_text_is_a_row_and_lines_are_those_of_the_file(tmp_path):
     assert [entry[:2] for entry in read_texts(path)] == [(2, "two\nlines"), (5, ""), (6, "last")]
 
 
+def test_a_missing_label_spoils_no_other_and_a_mention_is_no_label(read):
+    assert read("a.txt", "Up.@good\nFlat.\nDown. @ bad") == [
+        ("Up.", "good"),
+        ("Flat.", ""),
+        ("Down.", "bad"),
+    ]
+    assert read("a.txt", "thanks @bob\nhello @ann") == [("thanks @bob", ""), ("hello @ann", "")]
+
+
 def test_a_column_can_be_named(read):
     assert read("a.csv", table(header=("Body Text", "label")), column="body_text") == ROWS
     with pytest.raises(ValueError, match="no column is headed 'bdy'"):

@@ -20,7 +20,7 @@ Rows = Iterator[tuple[int, list[str]]]
 LONGEST_LINE, LARGEST_JSON, LARGEST_WORKBOOK = 10**7, 10**8, 10**9
 HEAD = 50  # how far down to look for a header
 NO_SEPARATOR = "\x1f"
-LABELLED = re.compile(r"(.*)@\s*([\w-]+)\s*")
+LABELLED = re.compile(r"(.*)(?:(?<!\s)@|\s@\s)\s*([\w-]+)\s*")  # but not "thanks @bob"
 
 
 def _as_windows(error: Any) -> tuple[str, int]:
@@ -94,7 +94,7 @@ def _delimited(path: Path, names: Collection[str]) -> Records:
     separator = max(headers, key=lambda s: len(headers[s]))
     if header := headers[separator]:
         return _under(header, _cells(path, separator))
-    if head and all(LABELLED.fullmatch(line) for line in head):
+    if sum(bool(LABELLED.fullmatch(line)) for line in head) > len(head) / 2:
         return _plain(path, labelled=True)
     if not is_table:
         return _plain(path, labelled=False)
