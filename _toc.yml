@@ -10,6 +10,8 @@ parts:
       - file: book/part1/uniform
       - file: book/part1/margins
       - file: book/part1/search
+      - file: book/part1/soft-tokens
+      - file: book/part1/clouds
       - file: book/part1/extensions
   - caption: "II. Primes and Gromov-Wasserstein"
     chapters:
@@ -19,11 +21,18 @@ parts:
       - file: book/part2/absorption
       - file: book/part2/envelopes
       - file: book/part2/separation
+  - caption: "III. Beyond the papers"
+    chapters:
+      - file: book/part3/audit
+      - file: book/part3/substitutions
   - caption: Reference
     chapters:
+      - file: book/reference/scorecard
       - file: book/reference/claims
+      - file: book/reference/deviations
       - file: book/reference/notation
       - file: book/reference/data
       - file: book/reference/api
+      - file: book/reference/commands
       - file: book/reference/development
       - file: book/reference/bibliography

@@ -57,5 +57,6 @@ def test_the_examples_of_the_api_page_run():
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL):
         exec(example, names)
+    assert names["table"].flip_budget[0] > 0
     assert names["budget"] > 0
     assert names["flagged"].shape == (20,)
