@@ -42,6 +42,13 @@ def test_the_verdict_is_the_same_both_ways(judge, rewording, verdict):
     assert judge.verdict(TEXT, rewording) == judge.verdict(rewording, TEXT) == verdict
 
 
+def test_a_doubtful_entailment_is_refused(judge, monkeypatch):
+    text = "The savings that the bank promised investors have yet to show up in its results."
+    assert judge.verdict(text, text.replace("promised", "demanded")) == "not entailed"
+    monkeypatch.setattr(judge, "least", 0.5)
+    assert judge.verdict(text, text.replace("promised", "demanded")) == "kept"
+
+
 def test_a_judge_needs_an_entailment_label(english):
     with pytest.raises(ValueError, match="no label 'entailment'"):
         Meaning(english[0])

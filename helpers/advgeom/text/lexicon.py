@@ -81,5 +81,6 @@ def _ending(word: str) -> str:
 
 
 def _same_stem(a: str, b: str) -> bool:
+    """Whether two words start alike, or differ in one letter as "rose" and "rise" do."""
     stem = max(min(len(a), len(b), 6) - 1, 3)
-    return a[:stem] == b[:stem]
+    return a[:stem] == b[:stem] or (len(a) == len(b) and sum(map(str.__ne__, a, b)) == 1)

@@ -7,6 +7,7 @@ from typing import Literal
 
 import torch
 
+from advgeom import _checks as check
 from advgeom._torch import fast_dtype
 from advgeom.defaults import JUDGE
 from advgeom.text.encoders import load_classifier, token_limit
@@ -50,10 +51,12 @@ class Meaning:
     Args:
         model: A natural-language-inference model with a label "entailment": a Hub name or a folder.
         device: Where to run it.
+        least: The probability of entailment to ask for. At a half, the default judge accepts
+            "paid" for "free". At 0.95 it still accepts nearly every faithful paraphrase.
     """
 
-    def __init__(self, model: str | Path = JUDGE, device: str = "cpu") -> None:
-        self.name = str(model)
+    def __init__(self, model: str | Path = JUDGE, device: str = "cpu", least: float = 0.95) -> None:
+        self.name, self.least = str(model), check.probability("least", least)
         self.tokenizer, self.model = load_classifier(model, device, dtype=fast_dtype(device))
         labels = {name.lower(): i for i, name in self.model.config.id2label.items()}
         if "entailment" not in labels:
@@ -72,6 +75,6 @@ class Meaning:
                 return "too long to judge"
             with torch.no_grad():
                 logits = self.model(**pair.to(self.model.device)).logits[0]
-            if logits.float().softmax(dim=0)[self._entailment] <= 0.5:
+            if logits.float().softmax(dim=0)[self._entailment] < self.least:
                 return "not entailed"
         return "kept"
