@@ -44,7 +44,7 @@ def test_reproduce_writes_a_record(tmp_path, monkeypatch):
     for command in (["clouds"], ["paper1", "--scale", "paper"]):
         assert cli.main(["reproduce", *command, "--out", str(tmp_path)]) == 0
     names = {path.stem for path in tmp_path.iterdir()}
-    assert names == {"clouds-quick", *cli.experiments.RECIPES}
+    assert names == {"clouds-quick", *cli.experiments.PAPER1}
 
 
 @pytest.mark.parametrize(

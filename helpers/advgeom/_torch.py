@@ -1,9 +1,11 @@
-"""What the text and vision code both need from torch."""
+"""What the text and vision code both need from torch and the Hub."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import huggingface_hub
 import torch
+import transformers
 from torch import nn
 
 LinearCall = tuple[nn.Linear, torch.Tensor]
@@ -56,3 +58,26 @@ def fast_dtype(device: str) -> torch.dtype:
     else:
         native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Load a model without progress bars or notices, and explain a failure in one line."""
+    logs = (transformers.logging, huggingface_hub.logging)
+    levels, bars = [log.get_verbosity() for log in logs], logs[0].is_progress_bar_enabled()
+    for log in logs:
+        log.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # a damaged file can raise nearly anything
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ValueError(
+            f"cannot load the model {name}: give a model's folder, or a Hub name that is in the "
+            f"cache or can be downloaded ({cause})"
+        ) from error
+    finally:
+        for log, level in zip(logs, levels, strict=True):
+            log.set_verbosity(level)
+        if bars:
+            transformers.logging.enable_progress_bar()

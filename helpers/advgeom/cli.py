@@ -122,7 +122,7 @@ def _scorecard(a: argparse.Namespace) -> None:
 
 def _reproduce(a: argparse.Namespace) -> None:
     a.out.mkdir(parents=True, exist_ok=True)
-    for name in experiments.RECIPES if a.name == "paper1" else [a.name]:
+    for name in experiments.PAPER1 if a.name == "paper1" else [a.name]:
         record = experiments.reproduce(name, a.scale, a.target, a.paraphrases, a.device)
         suffix = "" if a.scale == "paper" else f"-{a.scale}"
         record.save(path := a.out / f"{name}{suffix}.zip")

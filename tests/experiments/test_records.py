@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from advgeom.experiments import RECIPES, Record, load_record
+from advgeom.experiments import PAPER1, Record, load_record
 from advgeom.experiments.records import SHIPPED
 from advgeom.experiments.tasks import Ledger
 
@@ -41,7 +41,7 @@ def test_a_damaged_record_and_a_newer_one_are_refused(tmp_path):
         Record.load(path)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", PAPER1)
 def test_a_shipped_record_is_at_the_papers_scale_and_from_committed_code(name):
     record = Record.load(SHIPPED / f"{name}.zip")
     assert record.shipped

@@ -1,6 +1,7 @@
 """Recipes that write records, the published numbers, and the scorecard."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +11,9 @@ from advgeom.experiments.records import Record, load_record
 
 __all__ = ["RECIPES", "Record", "load_record", "reproduce", "scorecard"]
 
-RECIPES = ("soft-tokens", "linearisation", "clouds", "substitutions")
+PAPER1 = ("soft-tokens", "linearisation", "clouds", "substitutions")
+PAPER2 = ("cifar10", "fashion-mnist", "kmnist")
+RECIPES = PAPER1 + PAPER2
 SCALES = ("quick", "development", "paper")
 
 
@@ -25,19 +28,28 @@ def reproduce(
 
     Args:
         name: The recipe.
-        scale: "quick" for eight built-in sentences, "paper" for 200 from PhraseBank, or
-            "development" for 80 others, on which to choose settings.
-        target: A classifier's Hub name or folder, or "stand-in". By default FinBERT, or its
-            stand-in where it cannot be downloaded; at the quick scale, the SST-2 model.
-        paraphrases: A file of paraphrases, to use in place of the local generator.
+        scale: "quick" for a little built-in data, or "paper". Paper 1 also has "development", with
+            other sentences on which to choose settings.
+        target: For paper 1, a classifier's Hub name or folder, or "stand-in". By default FinBERT,
+            or its stand-in where it cannot be downloaded; at the quick scale, the SST-2 model.
+        paraphrases: For paper 1, a file of paraphrases to use in place of the local generator.
         device: Where to run the models.
     """
     check.choice("name", name, *RECIPES)
     check.choice("scale", scale, *SCALES)
-    from advgeom.experiments.paper1 import recipes, study  # these load torch
+    if name in PAPER1:
+        from advgeom.experiments.paper1 import recipes, study  # these load torch
 
-    setup = study.Study(scale, target, paraphrases, device)
-    tables = getattr(recipes, name.replace("-", "_"))(setup)
+        setup: Any = study.Study(scale, target, paraphrases, device)
+        tables = getattr(recipes, name.replace("-", "_"))(setup)
+    elif target or paraphrases or scale == "development":
+        raise ValueError("target, paraphrases and the development scale are for paper 1 alone")
+    else:
+        from advgeom.experiments.paper2.bench import Bench
+        from advgeom.experiments.paper2.recipes import detection
+
+        setup = Bench(name, scale, device)
+        tables = detection(setup, extended=name == "cifar10")
     command = {"command": f"advgeom reproduce {name} --scale {scale}", "device": device}
     return Record(tables, command | setup.provenance() | setup.ledger.provenance())
 

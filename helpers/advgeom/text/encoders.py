@@ -1,14 +1,12 @@
 """The two embedders of paper 1: the target under attack and the proxy that judges meaning."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import numpy as np
 import torch
 import transformers
@@ -16,7 +14,7 @@ from numpy.typing import ArrayLike
 from sentence_transformers import SentenceTransformer
 
 from advgeom._checks import Floats
-from advgeom._torch import last_linear_call, usable
+from advgeom._torch import last_linear_call, loading, usable
 from advgeom.data.cache import digest
 from advgeom.defaults import PROXY, TARGET
 
@@ -205,26 +203,3 @@ def token_limit(tokenizer: Any, model: Any) -> int:
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return min(tokenizer.model_max_length, positions - (0 if padding is None else padding + 1))
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Load a model without progress bars or notices, and explain a failure in one line."""
-    logs = (transformers.logging, huggingface_hub.logging)
-    levels, bars = [log.get_verbosity() for log in logs], logs[0].is_progress_bar_enabled()
-    for log in logs:
-        log.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    except Exception as error:  # a damaged file can raise nearly anything
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(
-            f"cannot load the model {name}: give a model's folder, or a Hub name that is in the "
-            f"cache or can be downloaded ({cause})"
-        ) from error
-    finally:
-        for log, level in zip(logs, levels, strict=True):
-            log.set_verbosity(level)
-        if bars:
-            transformers.logging.enable_progress_bar()

@@ -9,9 +9,9 @@ import torch
 import transformers
 
 from advgeom import _checks as check
-from advgeom._torch import fast_dtype
+from advgeom._torch import fast_dtype, loading
 from advgeom.defaults import PARAPHRASER
-from advgeom.text.encoders import Proxy, loading
+from advgeom.text.encoders import Proxy
 
 REQUEST = "Rewrite the sentence with different words.\nSentence: {}\nRewritten:"
 TOP_K, TOP_P = 50, 0.95

@@ -39,7 +39,7 @@ class Neighbourhoods:
     """N × classes: the share of the neighbours in each class."""
 
 
-class _Space:
+class Space:
     """Labelled points, indexed for neighbour search."""
 
     def __init__(self, points: Floats, labels: np.ndarray, K: int) -> None:
@@ -100,11 +100,11 @@ class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
         check.positive("epsilon", self.epsilon)
 
         self._key = make_key(X.shape[1:], self.random_state)
-        self.spaces_: dict[str, list[_Space]] = {scale: [] for scale in SCALES}
+        self.spaces_: dict[str, list[Space]] = {scale: [] for scale in SCALES}
         for points in self._points(X):
             centroids = np.stack([points[labels == c].mean(axis=0) for c in range(len(classes))])
-            self.spaces_["local"].append(_Space(points, labels, self.n_local))
-            self.spaces_["global"].append(_Space(centroids, np.arange(len(classes)), self.n_global))
+            self.spaces_["local"].append(Space(points, labels, self.n_local))
+            self.spaces_["global"].append(Space(centroids, np.arange(len(classes)), self.n_global))
         return self
 
     def neighbourhoods(self, X: ArrayLike, scale: str = "local") -> list[Neighbourhoods]:
@@ -116,21 +116,11 @@ class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
         """The N × 6 features, in the order of :meth:`get_feature_names_out`."""
         X = self._queries(X)
         features = np.empty((len(X), len(SCALES), 3))
-        shares: list[list[Floats]] = [[] for _ in SCALES]
         for rows in batches(len(X)):
             points = self._points(X[rows])
             for i, scale in enumerate(SCALES):
                 Z, P = self._around(points, scale)
-                features[rows, i, 0] = self._energy(*(_normalised(n.distances) for n in (Z, P)))
-                features[rows, i, 2] = _jensen_shannon(Z.histograms, P.histograms)
-                pairs = np.stack([Z.histograms, P.histograms], axis=1)
-                shares[i].append(np.sort(pairs)[:, :, -Z.indices.shape[1] :].copy())
-        # Under the 0/1 metric only the sorted histograms matter, and few distinct pairs occur.
-        for i, parts in enumerate(shares):
-            distinct, which = np.unique(np.concatenate(parts), axis=0, return_inverse=True)
-            unlike = 1 - np.eye(distinct.shape[2])
-            energies = self._energy(unlike, unlike, distinct[:, 0], distinct[:, 1])
-            features[:, i, 1] = energies[which.ravel()]
+                features[rows, i] = compare(Z, P, self.epsilon)
         return features.reshape(len(X), -1)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
@@ -155,17 +145,28 @@ class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
     def _around(self, points: tuple[Floats, Floats], scale: str) -> list[Neighbourhoods]:
         return [space.around(x) for space, x in zip(self.spaces_[scale], points, strict=True)]
 
-    def _energy(
-        self, C1: Floats, C2: Floats, p: Floats | None = None, q: Floats | None = None
-    ) -> Floats:
-        result = entropic_gw(C1, C2, p, q, self.epsilon, max_iter=10_000)
+
+def compare(Z: Neighbourhoods, P: Neighbourhoods, epsilon: float) -> Floats:
+    """The N × 3 features of one scale."""
+
+    def energy(C1: Floats, C2: Floats, p: Floats | None = None, q: Floats | None = None) -> Floats:
+        result = entropic_gw(C1, C2, p, q, epsilon, max_iter=10_000)
         if not result.converged.all():
             failed = np.sum(~result.converged)
             warnings.warn(f"{failed} GW problems did not converge", ConvergenceWarning, 2)
         return result.energy
 
+    # Under the 0/1 metric only the sorted histograms matter, and few distinct pairs occur.
+    pairs = np.sort(np.stack([Z.histograms, P.histograms], axis=1))[:, :, -Z.indices.shape[1] :]
+    distinct, which = np.unique(pairs, axis=0, return_inverse=True)
+    unlike = 1 - np.eye(distinct.shape[2])
+    semantic = energy(unlike, unlike, distinct[:, 0], distinct[:, 1])[which.ravel()]
+    spatial = energy(normalised(Z.distances), normalised(P.distances))
+    return np.c_[spatial, semantic, _jensen_shannon(Z.histograms, P.histograms)]
 
-def _normalised(distances: Floats) -> Floats:
+
+def normalised(distances: Floats) -> Floats:
+    """Each distance matrix, divided by its largest entry."""
     largest = distances.max(axis=(1, 2), keepdims=True)
     return distances / np.where(largest > 0, largest, 1)
 

@@ -8,10 +8,9 @@ import torch
 import transformers
 from tqdm import tqdm
 
-from advgeom._torch import fast_dtype
+from advgeom._torch import fast_dtype, loading
 from advgeom.data import load_phrasebank
 from advgeom.data.cache import atomically, cache_folder
-from advgeom.text.encoders import loading
 
 FINBERT = "ProsusAI/finbert"
 BERT = "google-bert/bert-base-uncased"

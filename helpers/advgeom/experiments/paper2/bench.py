@@ -1,0 +1,96 @@
+"""One data set with its classifier, its images divided by use, and the attacks on them."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import nn
+
+from advgeom._torch import usable
+from advgeom.data import Images, fashion_sample
+from advgeom.data.cache import digest
+from advgeom.experiments.paper2 import classifiers
+from advgeom.experiments.paper2.suite import suite
+from advgeom.experiments.tasks import Ledger
+from advgeom.vision import Attacked, small_cnn
+
+
+class Sizes(NamedTuple):
+    """How many images each use gets, and how long the helper networks train."""
+
+    sources: int
+    validation: int
+    calibration: int
+    references: int
+    spare: int
+    episodes: int
+    epochs: int
+
+
+PAPER, QUICK = Sizes(500, 300, 1000, 20_000, 1000, 4000, 6), Sizes(40, 20, 100, 600, 60, 40, 1)
+QUICK_ATTACKS = ("PGD8", "FG4", "GB", "noise", "C_cross 1")
+COSTLY, COSTLY_GREY = ("AA4", "AA8", "CW", "SQ4", "SQ8"), 200  # these get fewer grey images
+
+
+class Bench:
+    """The set-up of section 6.2. The quick scale uses the built-in images and the small CNN.
+
+    The test split gives the ``sources`` that are attacked and scored, the ``validation`` images for
+    the grid searches, and the ``calibration`` images for the baselines' thresholds. The training
+    split gives the ``references`` and the ``spare`` images, on which attacks and MetaAdvDet learn.
+    """
+
+    def __init__(self, name: str, scale: str, device: str = "cpu") -> None:
+        self.quick, self.device = scale == "quick", usable(device)
+        self.sizes, self.ledger = QUICK if self.quick else PAPER, Ledger(keep=not self.quick)
+        if self.quick:
+            self.train, self.test = fashion_sample("train"), fashion_sample("test")
+            self.model: Any = small_cnn().to(device).requires_grad_(False)
+            self.layers = [layer for layer in self.model if isinstance(layer, nn.ReLU)]
+        else:
+            self.train, self.test = classifiers.load(name)
+            self.model = classifiers.resnet(name, self.train, device)
+            self.layers = [self.model.body.embedder, *self.model.body.encoder.stages]
+        ends = np.cumsum([0, *self.sizes[:3]])
+        self.sources, self.validation, self.calibration = (
+            self.test[start:end] for start, end in pairwise(ends)
+        )
+        self.spare = self.train[: self.sizes.spare]
+        self.references = self.train[self.sizes.spare :][: self.sizes.references]
+        self._suite = suite(self.spare)
+        self.attacks = list(QUICK_ATTACKS if self.quick else self._suite)
+
+    @cached_property
+    def other_model(self) -> nn.Module:
+        """The Fourier-mixing network."""
+        return classifiers.fourier_net(self.train, self.sizes.epochs, self.device)
+
+    def attacked(self, name: str, images: Images, model: nn.Module | None = None) -> Attacked:
+        """One attack's attempts, by default on the main classifier."""
+        model = self.model if model is None else model
+        if name in COSTLY and images.images.shape[1] == 1:
+            images = images[:COSTLY_GREY]
+        done = self.ledger.run(
+            "image-attack-1",
+            [name, fingerprint(model), digest([images.images.tobytes()])],
+            lambda: vars(self._suite[name](model, images.images, images.labels)),
+        )
+        return Attacked(np.array(done["images"], np.uint8), np.array(done["success"], bool))
+
+    def provenance(self) -> dict[str, Any]:
+        """The data and the model."""
+        return {
+            "seed": "0 for the shuffles, the training, the key and the attacks",
+            "data": self.test.source,
+            "data checksum": digest(part.images.tobytes() for part in (self.train, self.test)),
+            "target": "a small CNN" if self.quick else f"ResNet-18 at {self.model.size} pixels",
+            "target fingerprint": fingerprint(self.model),
+            "training images": len(self.train),
+            "references": len(self.references),
+        }
+
+
+def fingerprint(model: nn.Module) -> str:
+    """A hash of a network's weights."""
+    return digest(weight.cpu().numpy().tobytes() for weight in model.state_dict().values())

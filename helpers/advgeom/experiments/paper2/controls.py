@@ -1,0 +1,84 @@
+"""Where Algorithm 1's signal comes from, and whether any reading or protocol gives it more."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from advgeom.experiments.paper2.detectors import SVM, Detector
+from advgeom.experiments.paper2.protocol import out_of_fold, supervised
+from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
+
+READINGS = (
+    {
+        "k-means centres": Reading(centres="k-means"),
+        "all centroids, weighted": Reading(centres="weighted"),
+        "query included": Reading(query=True),
+        "raw distances": Reading(scaling="raw"),
+        "raw distances, query included": Reading(scaling="raw", query=True),
+        "one scale for each space": Reading(scaling="median"),
+        "ε = 0.05": Reading(epsilon=0.05),
+        "ε = 0.005": Reading(epsilon=0.005),
+        "ε = 1000, the product plan": Reading(epsilon=1000),
+        "predicted label": Reading(label="predicted"),
+        "true label (an oracle)": Reading(label="true"),
+    }
+    | {
+        f"semantic: {name}": Reading(semantic=name)
+        for name in ("centroid distances", "total variation", "overlap", "fused")
+    }
+    | {
+        f"entropy: {name}": Reading(entropy=name)
+        for name in ("sum", "difference", "mixture", "cross", "plan")
+    }
+    | {f"{name} levels": Reading(Pixels(name)) for name in ("uniform", "logarithmic", "Fibonacci")}
+    | {f"k = {k}": Reading(Pixels(k=k)) for k in (1, 2, 3, 5, 6, 7, 8)}
+    | {
+        "another key": Reading(Pixels(key=1)),
+        "P through the network": Reading(Pixels(embedded=True)),
+    }
+)
+GW_GRID = list(product((8, 10, 12, 15), (3, 5, 7), (0.2, 0.5, 0.8)))
+SVM_GRID = list(
+    product(("linear", "rbf", "poly"), (0.1, 1, 10, 100), ("scale", "auto", 0.01, 0.001))
+)
+
+
+def controls(readings: Readings, grid: pd.DataFrame, quick: bool) -> Iterator[tuple[str, Detector]]:
+    """Each control. ``grid`` holds the validation accuracies from which the tuned one is chosen."""
+    features, best = readings.features(Reading()), grid.loc[grid.accuracy.idxmax()]
+    yield "GW alone", Detector(features[:, [0, 1, 3, 4]], SVM)
+    yield "entropy alone", Detector(features[:, [2, 5]], SVM)
+    yield "standardised", Detector(features, supervised(make_pipeline(StandardScaler(), SVC())))
+    yield "boosted trees", Detector(features, supervised(HistGradientBoostingClassifier()))
+    tuned = Reading(n_local=int(best.n_local), n_global=int(best.n_global), epsilon=best.epsilon)
+    svm = SVC(kernel=best.kernel, C=best.C, gamma=best.gamma)
+    yield "best of the grids", Detector(readings.features(tuned), supervised(svm))
+    for name, reading in list(READINGS.items())[:: 8 if quick else 1]:
+        yield name, Detector(readings.features(reading), SVM)
+
+
+def grids(readings: Readings, sources: int, quick: bool) -> pd.DataFrame:
+    """Table 7's grid, then Table 8's at its best point, by mean accuracy over the attacks.
+
+    The queries are the clean validation images, then the same under each attack.
+    """
+
+    def row(table: int, gw: tuple[int, int, float], svm: tuple[str, float, object]) -> dict:
+        features = readings.features(Reading(Pixels(), *gw))
+        clean, *attacks = features.reshape(-1, sources, features.shape[1])
+        scorer = supervised(SVC(kernel=svm[0], C=svm[1], gamma=svm[2]))
+        flags = np.array([out_of_fold(scorer, clean, [x], x) > 0 for x in attacks])
+        names = "n_local", "n_global", "epsilon", "kernel", "C", "gamma"
+        accuracy = np.mean(flags == np.repeat([False, True], sources))
+        return {"table": table, **dict(zip(names, gw + svm, strict=True)), "accuracy": accuracy}
+
+    step = 12 if quick else 1
+    first = {gw: row(7, gw, ("rbf", 1, "scale")) for gw in GW_GRID[::step]}
+    best = max(first, key=lambda gw: first[gw]["accuracy"])
+    return pd.DataFrame([*first.values(), *(row(8, best, svm) for svm in SVM_GRID[::step])])

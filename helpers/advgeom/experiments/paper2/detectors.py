@@ -1,0 +1,90 @@
+"""The detectors of the main tables: what each reads from an image, and how it then scores it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from advgeom._checks import Floats
+from advgeom.data import Images
+from advgeom.experiments.paper2.bench import Bench
+from advgeom.experiments.paper2.classifiers import trained
+from advgeom.experiments.paper2.protocol import Scorer, supervised, thresholded
+from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
+from advgeom.vision.baselines import MagNet, Mahalanobis, feature_squeezing, layer_means
+from advgeom.vision.meta_detector import MetaDetector
+from advgeom.vision.training import train
+
+SVM = supervised(SVC(kernel="rbf", C=1, gamma="scale"))
+META_TASKS = ("PGD4", "PGD8", "FG4", "FG8", "FA", "GB", "PF", "SR", "SA")
+
+
+class Detector(NamedTuple):
+    """One row for each image, and the way to score such rows. Above zero means attacked."""
+
+    rows: np.ndarray
+    scorer: Scorer
+
+
+def algorithm_1(readings: Readings) -> dict[str, Detector]:
+    """The paper's detector, Table 2b's two halves of it, and the same without its quantizer."""
+    features = readings.features(Reading())
+    return {
+        "Algorithm 1": Detector(features, SVM),
+        "local only": Detector(features[:, :3], SVM),
+        "global only": Detector(features[:, 3:], SVM),
+        "no quantizer": Detector(readings.features(Reading(Pixels("none"))), SVM),
+    }
+
+
+def baselines(bench: Bench, known: list[Floats], images: np.ndarray) -> dict[str, Detector]:
+    """Appendix I's four, and Mahalanobis by layers. ``known`` is the references' layer means."""
+    gaussians = [Mahalanobis(means, bench.references.labels) for means in known]
+
+    def distances(x: np.ndarray) -> Floats:
+        means = layer_means(bench.model, bench.layers, x)
+        return np.column_stack([g.score(m) for g, m in zip(gaussians, means, strict=True)])
+
+    def calibrated(score: Callable[[np.ndarray], Floats], false_alarms: float) -> Detector:
+        return Detector(score(images), thresholded(score(bench.calibration.images), false_alarms))
+
+    by_layer, usual = distances(images), distances(bench.calibration.images)
+    regression = make_pipeline(StandardScaler(), LogisticRegression())
+    return {
+        "MD": Detector(by_layer[:, -1], thresholded(usual[:, -1], 0.15)),
+        "FS": calibrated(partial(feature_squeezing, bench.model), 0.2),
+        "MAD": Detector(images, _meta_scorer(bench)),
+        "MN": calibrated(_magnet(bench.references, bench).score, 0.15),
+        "MD by layers": Detector(by_layer, supervised(regression)),
+    }
+
+
+def _magnet(clean: Images, bench: Bench) -> MagNet:
+    return trained(
+        f"magnet-1-{bench.sizes.epochs}",
+        clean,
+        lambda: MagNet(clean.images.shape[1]).to(bench.device),
+        lambda model: train(model, clean, bench.sizes.epochs, 5e-3, loss=MagNet.loss),
+    )
+
+
+def _meta_scorer(bench: Bench) -> Scorer:
+    spare, names = bench.spare, [name for name in META_TASKS if name in bench.attacks]
+    tasks = [bench.attacked(name, spare).images for name in names]
+    model = trained(
+        f"meta-detector-1-{bench.sizes.episodes}-{bench.provenance()['target fingerprint']}",
+        spare,
+        lambda: MetaDetector(spare.images.shape[1]).to(bench.device),
+        lambda model: model.meta_train(spare.images, tasks, bench.sizes.episodes),
+    )
+
+    def scorer(clean: np.ndarray, seen: Sequence[np.ndarray], test: np.ndarray) -> Floats:
+        shot = np.random.default_rng(int(test.sum())).integers(len(clean), size=1)
+        return model.score(clean[shot], seen[shot[0] % len(seen)][shot], test)
+
+    return scorer

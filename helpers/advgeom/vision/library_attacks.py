@@ -1,0 +1,95 @@
+"""The attacks that come from pyautoattack and Foolbox.
+
+These libraries skip an image that is already misclassified, so they are aimed at the model's own
+prediction. Where they fail, they return the image unchanged.
+"""
+
+import warnings
+
+import foolbox
+import torch
+from numpy.typing import ArrayLike
+from pyautoattack import AutoAttack
+from pyautoattack.autopgd_base import APGDAttack
+from pyautoattack.square import SquareAttack
+from torch import nn
+
+from advgeom.vision.attacks import Attacked, OnBatch, attack, whole_levels
+
+
+def autoattack(
+    model: nn.Module, images: ArrayLike, labels: ArrayLike, epsilon: float, seed: int = 0
+) -> Attacked:
+    """Standard AutoAttack: APGD-CE, APGD-T, FAB-T and Square (Croce and Hein 2020)."""
+
+    def perturb(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        ensemble = AutoAttack(model, eps=whole_levels(epsilon), seed=seed, device=x.device)
+        return ensemble.run_standard_evaluation(x, y)[0]
+
+    return _against_predictions(model, images, labels, perturb)
+
+
+def apgd(
+    model: nn.Module,
+    images: ArrayLike,
+    labels: ArrayLike,
+    epsilon: float,
+    seed: int = 0,
+    steps: int = 100,
+) -> Attacked:
+    """Auto-PGD on the cross-entropy (Croce and Hein 2020)."""
+    search = APGDAttack(model, steps, eps=whole_levels(epsilon), seed=seed)
+    return _against_predictions(model, images, labels, search.perturb)
+
+
+def square(
+    model: nn.Module, images: ArrayLike, labels: ArrayLike, epsilon: float, seed: int = 0
+) -> Attacked:
+    """Random search with up to 5,000 queries and no gradient (Andriushchenko et al. 2020)."""
+    search = SquareAttack(model, eps=whole_levels(epsilon), seed=seed, resc_schedule=False)
+    return _against_predictions(model, images, labels, torch.no_grad()(search.perturb))
+
+
+def carlini_wagner(model: nn.Module, images: ArrayLike, labels: ArrayLike) -> Attacked:
+    """The ℓ₂ attack with κ = 0 (Carlini and Wagner 2017), in four rounds of 50 steps.
+
+    It stops just past the boundary, where rounding would undo it. So it attacks the rounded image.
+    """
+    search = foolbox.attacks.L2CarliniWagnerAttack(
+        binary_search_steps=4, steps=50, initial_const=0.1, abort_early=False
+    )
+
+    def perturb(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        found = search.run(_wrapped(nn.Sequential(_Rounding(), model), x), x, y)
+        return torch.where(found.flatten(1).any(dim=1)[:, None, None, None], found, x)
+
+    return _against_predictions(model, images, labels, perturb)
+
+
+def spatial(model: nn.Module, images: ArrayLike, labels: ArrayLike) -> Attacked:
+    """The first to fool the model in a 5 × 5 × 5 grid of turns to 30° and shifts to 10%."""
+
+    @torch.no_grad()
+    def perturb(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        search = foolbox.attacks.SpatialAttack(max_translation=0.1 * x.shape[-1], max_rotation=30)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.meshgrid")  # about Foolbox's own code
+            return search.run(_wrapped(model, x), x, y)
+
+    return _against_predictions(model, images, labels, perturb)
+
+
+class _Rounding(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + ((255 * x).round() / 255 - x).detach()
+
+
+def _wrapped(model: nn.Module, x: torch.Tensor) -> foolbox.PyTorchModel:
+    return foolbox.PyTorchModel(model.eval(), bounds=(0, 1), device=x.device)
+
+
+def _against_predictions(
+    model: nn.Module, images: ArrayLike, labels: ArrayLike, perturb: OnBatch
+) -> Attacked:
+    with torch.random.fork_rng(devices=[]):  # pyautoattack seeds the global generator
+        return attack(model, images, labels, lambda x, _: perturb(x, model(x).argmax(dim=1)))

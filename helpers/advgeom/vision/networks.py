@@ -1,0 +1,71 @@
+"""The classifiers of paper 2's experiments: ResNet-18, and a small Fourier-mixing network."""
+
+import re
+
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import nn
+
+from advgeom._torch import loading
+
+IMAGENET = "timm/resnet18.a1_in1k"
+# From the names of timm's weights to those of transformers' ResNet.
+RENAMED = (
+    (r"^conv1", "embedder.embedder.convolution"),
+    (r"^bn1", "embedder.embedder.normalization"),
+    (r"^layer(\d)\.", lambda m: f"encoder.stages.{int(m[1]) - 1}.layers."),
+    (r"\.conv(\d)", lambda m: f".layer.{int(m[1]) - 1}.convolution"),
+    (r"\.bn(\d)", lambda m: f".layer.{int(m[1]) - 1}.normalization"),
+    (r"downsample\.0", "shortcut.convolution"),
+    (r"downsample\.1", "shortcut.normalization"),
+)
+
+
+class ResNet18(nn.Module):
+    """ResNet-18 for grey or colour images in [0, 1], which it enlarges to ``size`` pixels."""
+
+    def __init__(self, classes: int = 10, size: int = 32) -> None:
+        super().__init__()
+        config = transformers.ResNetConfig(
+            layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]
+        )
+        self.size, self.body = size, transformers.ResNetModel(config)
+        self.head = nn.Linear(512, classes)
+
+    def load_imagenet(self) -> None:
+        """Take all weights but the head's from a model trained on ImageNet."""
+        with loading(IMAGENET):
+            weights = load_file(hf_hub_download(IMAGENET, "model.safetensors"))
+        for pattern, new in RENAMED:
+            weights = {re.sub(pattern, new, name): value for name, value in weights.items()}
+        self.body.load_state_dict({n: v for n, v in weights.items() if not n.startswith("fc.")})
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = nn.functional.interpolate((x - 0.45) / 0.225, self.size, mode="bilinear")
+        x = x.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        return self.head(self.body(x).pooler_output.flatten(1))
+
+
+class FourierNet(nn.Module):
+    """FNet (Lee-Thorp et al. 2022) on 4 × 4 patches: a Fourier transform in place of attention."""
+
+    def __init__(self, shape: tuple[int, ...], classes: int = 10, width: int = 64) -> None:
+        super().__init__()
+        channels, height, breadth = shape
+        self.patches = nn.Conv2d(channels, width, 4, stride=4)
+        self.places = nn.Parameter(0.1 * torch.randn((height // 4) * (breadth // 4), width))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
+            for _ in self.norms
+        )
+        self.head = nn.Linear(width, classes)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.patches((x - 0.45) / 0.225).flatten(2).mT + self.places
+        for norm, block in zip(self.norms, self.blocks, strict=True):
+            x = norm(x + torch.fft.fft2(x.float(), norm="ortho").real)
+            x = x + block(x)
+        return self.head(x.mean(dim=1))

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from scipy.spatial.distance import cdist
+from sklearn.metrics import roc_auc_score
+from torch import nn
+from torch.nn import functional as F
+
+from advgeom.vision import corruptions, embed, predict
+from advgeom.vision.baselines import MagNet, Mahalanobis, feature_squeezing, layer_means
+from advgeom.vision.meta_detector import MetaDetector
+from advgeom.vision.networks import IMAGENET, FourierNet, ResNet18
+from advgeom.vision.training import train
+
+
+def auc(clean, attacked):
+    return roc_auc_score([0] * len(clean) + [1] * len(attacked), np.r_[clean, attacked])
+
+
+def test_mahalanobis_matches_scipy():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 3
+    X, queries = rng.normal(size=(60, 4)) * [1, 2, 3, 4] + labels[:, None], rng.normal(size=(5, 4))
+    means = np.array([X[labels == c].mean(axis=0) for c in range(3)])
+    inverse = np.linalg.inv(np.cov((X - means[labels]).T, bias=True))
+    expected = cdist(queries, means, "mahalanobis", VI=inverse).min(axis=1) ** 2
+    assert Mahalanobis(X, labels + 7).score(queries) == pytest.approx(expected)
+
+
+def test_the_last_layers_mean_is_the_embedding(queries):
+    model, x = ResNet18(), queries.images[:4]
+    means = layer_means(model, list(model.body.encoder.stages), x)
+    assert [m.shape[1] for m in means] == [64, 128, 256, 512]
+    assert means[-1] == pytest.approx(embed(model, x), abs=1e-5)
+
+
+def test_squeezing_removes_a_lone_pixel():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(16, 2, bias=False))
+    model[1].weight.data = torch.tensor([[np.log(3)], [0.0]]).float().expand(2, 16)
+    images = np.zeros((2, 1, 4, 4), np.uint8)
+    images[1, 0, 2, 2] = 255  # takes the probabilities from 1 : 1 to 3 : 1
+    assert feature_squeezing(model, images) == pytest.approx([0, 0.5], abs=1e-6)
+
+
+def test_magnet_learns_to_notice_noise(references, queries):
+    torch.manual_seed(0)
+    magnet = train(MagNet(1), references, epochs=20, rate=1e-2, loss=MagNet.loss)
+    noisy = corruptions.frequency(queries.images / 255, np.random.default_rng(0)).clip(0, 1)
+    assert auc(magnet.score(queries.images), magnet.score(noisy)) > 0.8
+
+
+def test_the_meta_detector_learns_and_follows_its_support(references, queries):
+    torch.manual_seed(0)
+    clean, test = references.images[:, :, ::2, ::2], queries.images[:, :, ::2, ::2]
+    detector = MetaDetector(1, width=8)
+    detector.meta_train(clean, [255 - clean], episodes=60)
+
+    def score(*support):
+        return auc(*(detector.score(*support, x) for x in (test, 255 - test)))
+
+    pair = clean[:1], 255 - clean[:1]
+    assert score(*pair) > 0.95
+    swapped, straight = (detector.score(*support, 255 - test) for support in (pair[::-1], pair))
+    assert swapped.mean() < straight.mean()
+
+
+def test_resnet_is_the_published_network(queries):
+    """The network written out by hand, under the weights' own names."""
+    weights = load_file(hf_hub_download(IMAGENET, "model.safetensors"))
+
+    def unit(x, conv, norm, stride=1):
+        kernel = weights[f"{conv}.weight"]
+        x = F.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+        parts = ("running_mean", "running_var", "weight", "bias")
+        return F.batch_norm(x, *(weights[f"{norm}.{part}"] for part in parts))
+
+    x = (torch.tensor(queries.images[:3] / 255).float().expand(-1, 3, -1, -1) - 0.45) / 0.225
+    x = F.max_pool2d(unit(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for name in (f"layer{stage}.{block}." for stage in "1234" for block in "01"):
+        stride = 2 if name + "downsample.0.weight" in weights else 1
+        y = unit(x, name + "conv1", name + "bn1", stride).relu()
+        x = unit(x, name + "downsample.0", name + "downsample.1", 2) if stride == 2 else x
+        x = (x + unit(y, name + "conv2", name + "bn2")).relu()
+    (model := ResNet18(size=28)).load_imagenet()
+    assert embed(model, queries.images[:3]) == pytest.approx(x.mean(dim=(2, 3)).numpy(), abs=1e-4)
+
+
+def test_the_fourier_net_learns(references, queries):
+    torch.manual_seed(0)
+    model = train(FourierNet((1, 28, 28)), references, epochs=10, rate=5e-3, shift=1, mirror=True)
+    assert np.mean(predict(model, queries.images) == queries.labels) > 0.4

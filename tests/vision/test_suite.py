@@ -1,0 +1,114 @@
+import foolbox
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binomtest
+from torch import nn
+
+from advgeom.data import Images
+from advgeom.experiments.paper2.suite import suite
+from advgeom.vision import corruptions, embed, pgd, predict
+from advgeom.vision.adaptive import consistent
+from advgeom.vision.library_attacks import carlini_wagner
+from advgeom.vision.universal import patch, universal
+
+
+@pytest.fixture(scope="module")
+def linear():
+    """A linear model on 8 × 8 colour images, whose least perturbations are known exactly."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 10))
+    model[1].weight.data = torch.randn(10, 192)
+    model[1].bias.data = -0.5 * model[1].weight.data.sum(dim=1)
+    images = np.random.default_rng(0).integers(20, 236, (40, 3, 8, 8), dtype=np.uint8)
+    return model.eval(), Images(images, predict(model, images), tuple("0123456789"), "random")
+
+
+def least_perturbations(model, data, dual):
+    W, b = (p.detach().numpy() for p in model.parameters())
+    logits = data.images.reshape(len(data), -1) / 255 @ W.T + b
+    gaps = logits.max(axis=1, keepdims=True) - logits
+    widths = np.linalg.norm(W[data.labels, None] - W, dual, axis=2)
+    return np.min(gaps / np.maximum(widths, 1e-9), axis=1, where=widths > 0, initial=np.inf)
+
+
+NAMES = list(suite(Images(np.zeros((1, 1, 8, 8), np.uint8), np.zeros(1, int), ("a",), "")))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_budget_range_and_seed(linear, name):
+    model, data = linear
+    data = data[np.argsort(least_perturbations(model, data, 1))[:6]]
+    attack, state = suite(data)[name], torch.get_rng_state()
+    one, other = (attack(model, data.images, data.labels) for _ in range(2))
+    assert torch.equal(state, torch.get_rng_state())
+    assert one.images.dtype == np.uint8 and np.array_equal(one.images, other.images)
+    assert np.array_equal(one.success, predict(model, one.images) != data.labels)
+
+    change = abs(one.images.astype(int) - data.images)
+    pixels, levels = change.any(axis=1).sum(axis=(1, 2)), name.lstrip("ADFGPQSU")
+    assert change.any()
+    if levels.isdigit():
+        assert change.max() <= int(levels)
+    elif name.startswith(("C_", "noise")):
+        assert change.max() <= 8
+    elif name.startswith("P"):
+        assert (pixels == {"PF": 5, "PT1/4": 4, "PT1/2": 16}[name]).all()
+
+
+def test_autoattack_finds_exactly_the_flips_that_exist(linear):
+    model, data = linear
+    needed = 255 * least_perturbations(model, data, 1)
+    rows = np.r_[np.flatnonzero(needed < 3.9), needed.argmax()]
+    assert needed.max() > 4 and len(rows) > 10
+    found = suite(data)["AA4"](model, data.images[rows], data.labels[rows])
+    assert np.array_equal(found.success, needed[rows] < 4)
+
+
+def test_carlini_wagner_is_near_the_least_distance_and_survives_rounding(linear):
+    model, data = linear
+    found = carlini_wagner(model, data.images, data.labels)
+    change = (found.images.astype(float) - data.images).reshape(len(data), -1) / 255
+    ratio = np.linalg.norm(change, axis=1) / least_perturbations(model, data, 2)
+    assert found.success.all() and ratio.min() >= 1 and np.median(ratio) < 1.5
+
+
+def test_pgd_is_as_strong_as_foolboxs(model, queries):
+    x, y = torch.tensor(queries.images / 255).float(), torch.tensor(queries.labels)
+    theirs = foolbox.attacks.LinfPGD(rel_stepsize=2.5 / 20, steps=20, random_start=False)
+    fooled = theirs(foolbox.PyTorchModel(model, (0, 1)), x, y, epsilons=8 / 255)[2].numpy()
+    ours = predict(model, pgd(model, queries.images, queries.labels).images) != queries.labels
+    assert ours.mean() > fooled.mean() - 0.02 > 0.4
+
+
+def test_learned_changes_carry_over_to_other_images(model, references, queries, monkeypatch):
+    x, y = queries.images, queries.labels
+    noise = corruptions.corrupt(model, x, y, corruptions.harmless_noise)
+    assert universal(model, x, y, references, 8 / 255).success.sum() > 3 * noise.success.sum()
+    pulled = np.sum(predict(model, patch(model, x, y, references, 14).images) == 0)
+    monkeypatch.setattr("advgeom.vision.universal.STEPS", 0)  # which leaves the patch grey
+    by_grey = np.mean(predict(model, patch(model, x, y, references, 14).images) == 0)
+    assert binomtest(int(pulled), len(x), by_grey, "greater").pvalue < 1e-4
+
+
+def test_the_adaptive_attack_is_pgd_at_no_weight_and_then_moves_less(model, queries):
+    x, y = queries.images[:30], queries.labels[:30]
+    found = [pgd(model, x, y), consistent(model, x, y, 0)]
+    found += [consistent(model, x, y, 0.1, multi_scale=twice) for twice in (False, True)]
+    assert np.mean(found[0].images == found[1].images) > 0.99
+    moves = [np.linalg.norm(embed(model, a.images) - embed(model, x), axis=1).mean() for a in found]
+    assert moves[1] > moves[2] > moves[3]
+
+
+def test_each_corruption_has_its_stated_size():
+    rng, point = np.random.default_rng(0), np.zeros((1, 2, 41, 41))
+    point[0, 0, 20, 35] = 1
+    noise = corruptions.frequency(np.zeros((50, 1, 32, 32)), rng)
+    assert noise.std() == pytest.approx(0.05, rel=0.02)
+
+    blurred, turned = (f(point, rng)[0] for f in (corruptions.blur, corruptions.rotation))
+    assert not blurred[1].any() and not turned[1].any()
+    rows, columns = np.mgrid[-20:21, -20:21]
+    assert np.sum(blurred[0] * rows**2) == pytest.approx(1, rel=0.01)
+    angle = np.arctan2(np.sum(turned[0] * rows), np.sum(turned[0] * columns))
+    assert abs(np.degrees(angle)) == pytest.approx(8, abs=0.5)
