@@ -33,8 +33,11 @@ def test_the_scorecard_prints_strict_json(capsys):
     assert " ".join(rows[0]) == "paper source name published ours low high n verdict note"
     printed = {2.05, 1.47, 0.03, 0.76, 0.97, 0.099, 0.11, 0.31, 0.39, 0.35, 0.83, 0.58, 0.91}
     assert printed <= {row["published"] for row in rows}
-    assert all(row["low"] <= row["ours"] <= row["high"] for row in rows)
-    assert all("stand-in" in row["note"] for row in rows)
+    for row in rows:
+        assert (row["ours"] is None) == (row["verdict"] == "not run") and row["note"]
+        assert row["ours"] is None or row["low"] <= row["ours"] <= row["high"]
+        assert ("stand-in" in row["note"]) == (row["paper"] == 1)
+    assert sum(row["source"] == "Table 1a" for row in rows) == 13 * 5
 
 
 def test_reproduce_writes_a_record(tmp_path, monkeypatch):

@@ -5,12 +5,14 @@ import ot
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.stats import binomtest
+from sklearn import metrics
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC
 
 from advgeom.data import fashion_sample
 from advgeom.experiments import reproduce
 from advgeom.experiments.paper2 import classifiers
+from advgeom.experiments.paper2.analysis import METRICS, Outcomes
 from advgeom.experiments.paper2.bench import Bench
 from advgeom.experiments.paper2.controls import READINGS
 from advgeom.experiments.paper2.protocol import out_of_fold, supervised, thresholded
@@ -99,8 +101,36 @@ def test_kmnists_test_file_is_divided_where_it_is_alone(monkeypatch):
         classifiers.load("cifar10")
 
 
-def test_the_quick_recipe_scores_every_image_of_every_trial():
-    record = reproduce("cifar10")
+@pytest.fixture(scope="module")
+def record():
+    return reproduce("cifar10")
+
+
+@pytest.mark.parametrize("successful", [False, True])
+def test_the_metrics_match_scikit_learns(record, successful):
+    rows = record["scores"].query("attack == 'PGD8'").join(record["images"], on="image")
+    if successful:
+        rows = rows[rows.image.isin(record["attacks"].query("attack == 'PGD8' and success").image)]
+    y, score = rows.attacked, rows["Algorithm 1"]
+    alarms, hits, _ = metrics.roc_curve(y, score, drop_intermediate=False)
+    expected = {
+        "accuracy": metrics.accuracy_score(y, score > 0),
+        "end-to-end": np.mean(
+            np.where(y, score > 0, (score <= 0) & (rows.label == rows.prediction))
+        ),
+        "TPR": metrics.recall_score(y, score > 0),
+        "FPR": 1 - metrics.recall_score(~y, score <= 0),
+        "precision": metrics.precision_score(y, score > 0),
+        "AUROC": metrics.roc_auc_score(y, score),
+        "TPR at 5% FPR": hits[alarms <= 0.05].max(),
+    }
+    trial = Outcomes(record, "PGD8", successful=successful)
+    assert {m: trial.measure("Algorithm 1", m).value / 100 for m in METRICS} == pytest.approx(
+        expected
+    )
+
+
+def test_the_quick_recipe_scores_every_image_of_every_trial(record):
     for table in (record["scores"], record["controls"]):
         assert table.notna().all(axis=None)
         assert set(table.groupby(["attack", "seen", "attacked"]).image.nunique()) == {40}

@@ -27,7 +27,9 @@ def test_a_users_folder_replaces_the_shipped_records(tmp_path, monkeypatch):
     Record({"values": TABLE}, {"seed": 1}).save(tmp_path / "clouds.zip")
     pd.testing.assert_frame_equal(load_record("clouds")["values"], TABLE)
     assert not load_record("clouds").shipped
-    with pytest.raises(ValueError, match=r"cannot read the record .*soft-tokens\.zip"):
+    assert load_record("soft-tokens").shipped
+    monkeypatch.setenv("ADVGEOM_RECORDS", str(tmp_path / "mistyped"))
+    with pytest.raises(ValueError, match="not a folder"):
         load_record("soft-tokens")
 
 

@@ -41,7 +41,7 @@ def test_a_share_of_none_still_has_an_interval():
         ("0.91", 0.916, 0.95, "same direction"),
         ("0.91", 0.45, 0.8, "not reproduced"),
         ("0.91", np.nan, np.nan, "not reproduced"),
-        ("0", 0.4, 0.4, "not reproduced"),
+        ("0", 2, 2, "not reproduced"),
     ],
 )
 def test_the_verdict(printed, low, high, verdict):

@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from advgeom import _checks as check
-from advgeom.experiments.paper1.scores import scores
+from advgeom.experiments.paper1 import scores as paper1_scores
+from advgeom.experiments.paper2 import scores as paper2_scores
 from advgeom.experiments.records import Record, load_record
 
 __all__ = ["RECIPES", "Record", "load_record", "reproduce", "scorecard"]
@@ -56,4 +57,4 @@ def reproduce(
 
 def scorecard() -> pd.DataFrame:
     """Each published number beside ours, with a 95% interval, n and a verdict."""
-    return pd.DataFrame(score.row() for score in scores())
+    return pd.DataFrame(score.row() for p in (paper1_scores, paper2_scores) for score in p.scores())

@@ -1,6 +1,7 @@
 """Intervals over samples, and the AUC."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ def share(events: ArrayLike) -> Estimate:
     return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
 
 
+@lru_cache(maxsize=4)
 def resamples(n: int) -> np.ndarray:
     """Rows of indices: the sample itself, then bootstrap draws, which depend on ``n`` alone."""
     return np.vstack([np.arange(n), np.random.default_rng(0).integers(n, size=(RESAMPLES, n))])
