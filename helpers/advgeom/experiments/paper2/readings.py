@@ -125,9 +125,9 @@ class Readings:
         features[:] = compare(Z, P, epsilon) if reading == plain else self._scale(plain, centres, K)
 
         A, B = (_distances(n, reading) for n in (Z, P))
-        weights = [_weights(n, centres) for n in (Z, P)] if centres == "weighted" else [None] * 2
+        a, b = [_weights(n, centres) for n in (Z, P)] if centres == "weighted" else [None] * 2
         if reading.scaling != "max" or reading.query or centres == "weighted":
-            features[:, 0] = entropic_gw(A, B, *weights, epsilon, max_iter=MAX_ITER).energy
+            features[:, 0] = entropic_gw(A, B, a, b, epsilon, max_iter=MAX_ITER).energy
 
         if reading.semantic == "centroid distances":
             C, D = (cdist(c, c) for c in map(self._centroids, (None, reading.pixels)))

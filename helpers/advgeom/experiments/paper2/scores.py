@@ -30,7 +30,7 @@ def scores() -> Iterator[Score]:
     records = {n: load_record(n) for n in tables.index.unique("data") if record_path(n).exists()}
     for (table, data, attack, seen, metric), cells in tables.iterrows():
         record = records.get(data)
-        trial = record and Outcomes(record, attack, seen)
+        trial = Outcomes(record, attack, seen) if record else None
         for detector, printed in cells.dropna().items():
             name = f"{data}, {attack}, {detector}: {metric}"
             number = Published(
