@@ -62,7 +62,10 @@ class Journal:
         if label.strip():
             row["label"] = label
             if (truth := self.auditor.class_of(label)) is None:
-                notes.append("The label is none of the target's classes.")
+                classes = ", ".join(self.settings["classes"][:10])
+                notes.append(
+                    f"The label is none of the target's classes ({classes}) or their numbers."
+                )
             elif "prediction" in row:
                 row["correct"] = truth == row["prediction"]
         row["note"] = " ".join(filter(None, notes))
