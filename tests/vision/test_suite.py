@@ -17,15 +17,17 @@ from advgeom.vision.universal import patch, universal
 def linear():
     """A linear model on 8 × 8 colour images, whose least perturbations are known exactly."""
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 10))
-    model[1].weight.data = torch.randn(10, 192)
-    model[1].bias.data = -0.5 * model[1].weight.data.sum(dim=1)
+    model = nn.Sequential(nn.Conv2d(3, 10, 8), nn.Flatten(), nn.Linear(10, 10, bias=False))
+    model[0].weight.data = torch.randn(10, 192).view(10, 3, 8, 8)
+    model[0].bias.data = -0.5 * model[0].weight.data.sum(dim=(1, 2, 3))
+    model[2].weight.data = torch.eye(10)
+    model.to(memory_format=torch.channels_last)  # as our ResNet is
     images = np.random.default_rng(0).integers(20, 236, (40, 3, 8, 8), dtype=np.uint8)
     return model.eval(), Images(images, predict(model, images), tuple("0123456789"), "random")
 
 
 def least_perturbations(model, data, dual):
-    W, b = (p.detach().numpy() for p in model.parameters())
+    W, b = model[0].weight.detach().flatten(1).numpy(), model[0].bias.detach().numpy()
     logits = data.images.reshape(len(data), -1) / 255 @ W.T + b
     gaps = logits.max(axis=1, keepdims=True) - logits
     widths = np.linalg.norm(W[data.labels, None] - W, dual, axis=2)
