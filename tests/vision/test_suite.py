@@ -22,7 +22,8 @@ def linear():
     model[0].bias.data = -0.5 * model[0].weight.data.sum(dim=(1, 2, 3))
     model[2].weight.data = torch.eye(10)
     model.to(memory_format=torch.channels_last)  # as our ResNet is
-    images = np.random.default_rng(0).integers(20, 236, (40, 3, 8, 8), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(20, 236, (40, 8, 8, 3), dtype=np.uint8)
+    images = images.transpose(0, 3, 1, 2)  # laid out as decoded files are
     return model.eval(), Images(images, predict(model, images), tuple("0123456789"), "random")
 
 

@@ -23,9 +23,7 @@ def autoattack(
     """Standard AutoAttack: APGD-CE, APGD-T, FAB-T and Square (Croce and Hein 2020)."""
 
     def perturb(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        # It needs a contiguous gradient, which a channels-last model does not give.
-        plain = nn.Sequential(nn.Flatten(), nn.Unflatten(1, x.shape[1:]), model)
-        ensemble = AutoAttack(plain, eps=whole_levels(epsilon), seed=seed, device=x.device)
+        ensemble = AutoAttack(model, eps=whole_levels(epsilon), seed=seed, device=x.device)
         return ensemble.run_standard_evaluation(x, y)[0]
 
     return _against_predictions(model, images, labels, perturb)
