@@ -20,14 +20,14 @@ class SwapChart:
     logits: Floats
     swaps: list[Swap]
     J_M: Floats
-    """C × q: each swap's first-order effect on each logit, less that on the leading one."""
+    """Each swap's first-order effect on each logit, less that on the leading one, C × q."""
     J_P: Floats
-    """d_P × q: each swap's exact move in the proxy."""
+    """Each swap's exact move in the proxy, d_P × q."""
     ridge: float
 
     @cached_property
     def budgets(self) -> Floats:
-        """The flip budget against each class: infinite for the leading one, or with no swap."""
+        """The flip budget against each class. It is infinite for the leading one, or with no swap."""
         budgets = np.full(len(self.logits), np.inf)
         for rival in range(len(budgets)):
             if self.swaps and rival != self.logits.argmax():

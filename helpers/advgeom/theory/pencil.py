@@ -87,7 +87,7 @@ class Pencil:
 
     @property
     def root(self) -> Floats:
-        """A d_M × q matrix C with S = CCᵀ: the target's Jacobian, whitened by the proxy."""
+        """A d_M × q matrix C with S = CCᵀ. It is the target's Jacobian, whitened by the proxy."""
         if self._unbounded.size:
             raise ValueError("nu must be positive for this pencil: without a ridge S is unbounded")
         return np.pad(self._whitened, ((0, 0), (0, self._free.shape[1])))
