@@ -41,7 +41,7 @@ class Paraphraser:
         self.model.to(device).eval()
 
     def cloud(self, text: str, proxy: Proxy, seed: int = 0) -> list[str]:
-        """Up to 40 paraphrases with a proxy cosine of 0.8 or more. Fewer than 25 earn a second round."""
+        """Up to 40 paraphrases with a proxy cosine of 0.8 or more, in one round or two."""
         drawn = self.sample(text, seed=2 * seed)
         if len(kept := gate(text, drawn, proxy)) >= 25:
             return kept

@@ -27,7 +27,7 @@ class SwapChart:
 
     @cached_property
     def budgets(self) -> Floats:
-        """The flip budget against each class. It is infinite for the leading one, or with no swap."""
+        """The flip budget against each class. It is infinite for the leader, or with no swap."""
         budgets = np.full(len(self.logits), np.inf)
         for rival in range(len(budgets)):
             if self.swaps and rival != self.logits.argmax():
