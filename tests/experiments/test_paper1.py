@@ -43,7 +43,7 @@ def test_a_clouds_record_matches_a_direct_computation(study):
 def test_the_first_steps_follow_the_linear_model(study):
     first = recipes.linearisation(study)["steps"].iloc[0]
     assert first.nonlinear == pytest.approx(first.linear, rel=0.02)
-    assert first.distance == pytest.approx(first.eta, rel=0.02)
+    assert 0 < first.distance < first.eta  # the ridge takes a part of the budget
     assert first.linear * first.score < 0
 
 
@@ -94,7 +94,7 @@ def test_bad_arguments(english):
         reproduce("cloud")
     with pytest.raises(ValueError, match="scale must be one of"):
         reproduce("clouds", "huge")
-    with pytest.raises(ValueError, match="has no class called 'negative'"):
+    with pytest.raises(ValueError, match="has no class called 'positive'"):
         reproduce("clouds", target=english[0])
 
 

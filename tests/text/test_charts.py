@@ -120,3 +120,13 @@ def test_cached_clouds_follow_the_weights(tiny, tmp_path, monkeypatch):
         (chart,) = builtin_clouds(target, tiny[1])
         assert_array_equal(chart.J_M, cloud_chart("a b", ["c", "d e"], target, tiny[1]).J_M)
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_real_steps_through_the_softmax_have_the_charts_slopes(tiny):
+    charts, rng = SoftTokens(*tiny, tau=3), np.random.default_rng(0)
+    G = rng.normal(size=(5 * len(tiny[0].tokenizer), 1))
+    chart = charts.chart_along("a b c", G)
+    M, P = charts.embed_along("a b c", G[:, 0], [-0.01, 0, 0.01])
+    assert M[1] == pytest.approx(chart.z, abs=1e-5)
+    for moved, J in ((M, chart.J_M), (P, chart.J_P)):
+        assert (moved[2] - moved[0]) / 0.02 == pytest.approx(J[:, 0], abs=0.01 * abs(J).max())

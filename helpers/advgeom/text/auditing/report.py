@@ -12,7 +12,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from advgeom.plots import BLUE, GREY
@@ -83,13 +83,16 @@ def render(summary: Summary, **facts: Any) -> str:
 
 def marked(text: str, other: str, tag: str = "mark") -> Markup:
     """``text`` as HTML, with the words that differ from ``other`` inside ``tag``."""
+    rest = " […]" if len(text) > LONGEST else ""
+    if text == other:
+        return escape(text[:LONGEST] + rest)
     ours, theirs = (re.findall(r"\w+|\W", t[:LONGEST]) for t in (text, other))
     html = Markup()
     for kind, start, end, _, _ in SequenceMatcher(None, ours, theirs, False).get_opcodes():
         part = "".join(ours[start:end])
         same = kind == "equal" or not part.strip()
         html += part if same else Markup("<{0}>{1}</{0}>").format(tag, part)
-    return html + (" […]" if len(text) > LONGEST else "")
+    return html + rest
 
 
 def _curve(Z: np.ndarray, budget: float) -> str:
