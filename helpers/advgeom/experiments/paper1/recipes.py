@@ -150,7 +150,10 @@ def substitutions(study: Study) -> Tables:
         found = {"q": len(chart.swaps), "Z": chart.flip_budget, "Z_exact": exact.flip_budget}
         return {"charts": [found], "searches": searches}
 
-    return study.each("substitutions-1", measure)
+    tables = study.each("substitutions-1", measure)
+    if not study.quick:  # a record holds none of PhraseBank's words
+        del tables["searches"]["swaps"]
+    return tables
 
 
 def _part(chart: Chart, columns: np.ndarray) -> Chart:
