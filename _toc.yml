@@ -21,6 +21,9 @@ parts:
       - file: book/part2/absorption
       - file: book/part2/envelopes
       - file: book/part2/separation
+      - file: book/part2/suite
+      - file: book/part2/accuracy
+      - file: book/part2/ablations
   - caption: "III. Beyond the papers"
     chapters:
       - file: book/part3/audit

@@ -54,6 +54,14 @@ def test_a_shipped_record_is_at_the_papers_scale_and_from_committed_code(name):
     assert np.mean(sentences.label == sentences.prediction) >= 0.93
 
 
+def test_the_cifar_record_is_at_the_papers_scale_and_from_committed_code():
+    record = Record.load(SHIPPED / "cifar10.zip")
+    assert all(int(commit, 16) for commit in record.provenance["commits"])
+    assert set(record["attacks"].groupby("attack").size()) == {500}
+    main = record["classifiers"].iloc[0]
+    assert main.correct / main.n >= 0.85
+
+
 def test_the_shipped_records_are_small():
     assert 0 < sum(path.stat().st_size for path in SHIPPED.iterdir()) < 15e6
 
