@@ -78,7 +78,8 @@ def test_carlini_wagner_is_near_the_least_distance_and_survives_rounding(linear)
 
 def test_pgd_is_as_strong_as_foolboxs(model, queries):
     x, y = torch.tensor(queries.images / 255).float(), torch.tensor(queries.labels)
-    theirs = foolbox.attacks.LinfPGD(rel_stepsize=2.5 / 20, steps=20, random_start=False)
+    torch.manual_seed(0)
+    theirs = foolbox.attacks.LinfPGD(rel_stepsize=2.5 / 20, steps=20, random_start=True)
     fooled = theirs(foolbox.PyTorchModel(model, (0, 1)), x, y, epsilons=8 / 255)[2].numpy()
     ours = predict(model, pgd(model, queries.images, queries.labels).images) != queries.labels
     assert ours.mean() > fooled.mean() - 0.02 > 0.4
