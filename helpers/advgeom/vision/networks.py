@@ -1,16 +1,19 @@
 """The classifiers of paper 2's experiments: ResNet-18, and a small Fourier-mixing network."""
 
 import re
+from typing import Any
 
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from advgeom._torch import loading
 
 IMAGENET = "timm/resnet18.a1_in1k"
+CENTRE = (..., slice(1, 2), slice(1, 2))
 # From the names of timm's weights to those of transformers' ResNet.
 RENAMED = (
     (r"^conv1", "embedder.embedder.convolution"),
@@ -33,6 +36,10 @@ class ResNet18(nn.Module):
         )
         self.size, self.body = size, transformers.ResNetModel(config)
         self.head = nn.Linear(512, classes)
+        if size <= 32:  # the last stage's grid is 1 × 1, so only a kernel's centre has any effect
+            blocks: Any = self.body.encoder.stages[-1].layers
+            for layer in (blocks[0].layer[1], *blocks[1].layer):
+                layer.convolution = nn.Conv2d(512, 512, 1, bias=False)
 
     def load_imagenet(self) -> None:
         """Take all weights but the head's from a model trained on ImageNet."""
@@ -40,12 +47,54 @@ class ResNet18(nn.Module):
             weights = load_file(hf_hub_download(IMAGENET, "model.safetensors"))
         for pattern, new in RENAMED:
             weights = {re.sub(pattern, new, name): value for name, value in weights.items()}
-        self.body.load_state_dict({n: v for n, v in weights.items() if not n.startswith("fc.")})
+        self.body.load_state_dict(
+            {
+                name: weights[name] if weights[name].shape == own.shape else weights[name][CENTRE]
+                for name, own in self.body.state_dict().items()
+            }
+        )
+
+    @torch.no_grad()
+    def streamline(self) -> None:
+        """Rewrite the trained network as a faster one with the same outputs.
+
+        Each batch normalisation is folded into its convolution. On a grid of 2 × 2 or less, where a
+        kernel lies mostly on the padding, the convolution then becomes a plain matrix.
+        """
+
+        def rewrite(layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+            fused = fuse_conv_bn_eval(layer.convolution, layer.normalization)
+            shape = inputs[0].shape
+            layer.convolution = _Matrix(fused, shape[1:]) if shape[-1] <= 2 else fused
+            layer.normalization = nn.Identity()
+
+        layers = [layer for layer in self.eval().modules() if hasattr(layer, "convolution")]
+        hooks = [layer.register_forward_pre_hook(rewrite) for layer in layers]
+        self(self.head.weight.new_zeros(1, 3, self.size, self.size))
+        for hook in hooks:
+            hook.remove()
+        self.requires_grad_(False)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = nn.functional.interpolate((x - 0.45) / 0.225, self.size, mode="bilinear")
         x = x.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
         return self.head(self.body(x).pooler_output.flatten(1))
+
+
+class _Matrix(nn.Module):
+    """A convolution of inputs of one ``shape``, as the affine map that it is."""
+
+    def __init__(self, convolution: nn.Conv2d, shape: torch.Size) -> None:
+        super().__init__()
+        basis = torch.eye(shape.numel()).reshape(-1, *shape).to(convolution.weight)
+        columns = nn.functional.conv2d(
+            basis, convolution.weight, None, convolution.stride, convolution.padding
+        )
+        self.shape, self.weight = columns.shape[1:], nn.Parameter(columns.flatten(1))
+        self.bias = nn.Parameter(convolution(0 * basis[:1]).flatten())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.addmm(self.bias, x.flatten(1), self.weight).unflatten(1, self.shape)
 
 
 class FourierNet(nn.Module):

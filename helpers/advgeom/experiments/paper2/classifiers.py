@@ -29,8 +29,8 @@ class Recipe:
 
 RECIPES = {
     "cifar10": Recipe(load_cifar10, size=48, epochs=4, shift=2, mirror=True),
-    "fashion-mnist": Recipe(load_fashion_mnist, size=32, epochs=5, shift=1, mirror=True),
-    "kmnist": Recipe(load_kmnist, size=32, epochs=10, shift=2, mirror=False),
+    "fashion-mnist": Recipe(load_fashion_mnist, size=28, epochs=4, shift=1, mirror=True),
+    "kmnist": Recipe(load_kmnist, size=28, epochs=10, shift=2, mirror=False),
 }
 
 
@@ -75,17 +75,19 @@ def resnet(name: str, data: Images, device: str = "cpu") -> nn.Module:
     """ResNet-18, fine-tuned from its ImageNet weights on first use."""
     recipe = RECIPES[name]
 
-    def make() -> nn.Module:
+    def make() -> ResNet18:
         model = ResNet18(len(data.classes), recipe.size)
         model.load_imagenet()
         return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    return trained(
-        f"resnet-1-{recipe.size}px-{recipe.epochs}",
+    model = trained(
+        f"resnet-2-{recipe.size}px-{recipe.epochs}",
         data,
         make,
         lambda model: train(model, data, recipe.epochs, 2e-3, recipe.shift, recipe.mirror),
     )
+    model.streamline()
+    return model
 
 
 def fourier_net(data: Images, epochs: int, device: str = "cpu") -> nn.Module:

@@ -11,7 +11,7 @@ from advgeom.vision import adaptive, corruptions, library_attacks, universal
 from advgeom.vision.attacks import Attacked, fgsm, pgd
 
 Attack = Callable[[nn.Module, np.ndarray, np.ndarray], Attacked]
-WEIGHTS = (0.1, 1)  # of the adaptive attacks' penalty, which the paper does not give
+WEIGHTS = (0.01, 0.1, 1)  # of the adaptive attacks' penalty, which the paper does not give
 
 
 def suite(spare: Images) -> dict[str, Attack]:
