@@ -1,3 +1,5 @@
+import string
+
 import pytest
 import torch
 import transformers
@@ -49,6 +51,27 @@ def english(save_tiny):
     """The folders of a tiny target and proxy that know a few English words."""
     words = WORDS[:5] + ENGLISH
     return save_tiny(words=words), save_tiny(head="Model", width=6, words=words)
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """The folder of a small random CLIP for images of 28 pixels, which reads a letter at a time."""
+    folder = tmp_path_factory.mktemp("clip")
+    pieces = [letter + end for end in ("", "</w>") for letter in string.ascii_lowercase + "-/"]
+    words = {word: i for i, word in enumerate([*pieces, "<|startoftext|>", "<|endoftext|>"])}
+    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    ends = {"bos_token_id": len(pieces), "eos_token_id": len(pieces) + 1}
+    torch.manual_seed(0)
+    config = transformers.CLIPConfig(
+        text_config=tower | ends | {"vocab_size": len(words), "num_attention_heads": 2},
+        vision_config=tower | {"image_size": 28, "patch_size": 7, "num_attention_heads": 2},
+        projection_dim=8,
+    )
+    transformers.CLIPModel(config).save_pretrained(folder)
+    pixels = transformers.CLIPImageProcessorPil(size={"shortest_edge": 28}, crop_size=28)
+    pixels.save_pretrained(folder)
+    transformers.CLIPTokenizer(words, []).save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

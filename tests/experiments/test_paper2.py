@@ -137,5 +137,5 @@ def test_the_quick_recipe_scores_every_image_of_every_trial(record):
     blurred = record["scores"].query("attack == 'GB'")
     right = (blurred["MD by layers"] > 0) == blurred.attacked
     assert binomtest(int(right.sum()), len(right), alternative="greater").pvalue < 0.01
-    with pytest.raises(ValueError, match="for paper 1 alone"):
+    with pytest.raises(ValueError, match="takes no target"):
         reproduce("cifar10", target="a model")

@@ -13,7 +13,7 @@ from advgeom.experiments.records import Record, load_record
 __all__ = ["RECIPES", "Record", "load_record", "reproduce", "scorecard"]
 
 PAPER1 = ("soft-tokens", "linearisation", "clouds", "substitutions")
-PAPER2 = ("cifar10", "fashion-mnist", "kmnist")
+PAPER2 = ("cifar10", "fashion-mnist", "kmnist", "caltech101")
 RECIPES = PAPER1 + PAPER2
 SCALES = ("quick", "development", "paper")
 
@@ -33,6 +33,7 @@ def reproduce(
             other sentences on which to choose settings.
         target: For paper 1, a classifier's Hub name or folder, or "stand-in". By default FinBERT,
             or its stand-in where it cannot be downloaded; at the quick scale, the SST-2 model.
+            For "caltech101", a CLIP or SigLIP model.
         paraphrases: For paper 1, a file of paraphrases to use in place of the local generator.
         device: Where to run the models.
     """
@@ -43,8 +44,14 @@ def reproduce(
 
         setup: Any = study.Study(scale, target, paraphrases, device)
         tables = getattr(recipes, name.replace("-", "_"))(setup)
-    elif target or paraphrases or scale == "development":
-        raise ValueError("target, paraphrases and the development scale are for paper 1 alone")
+    elif paraphrases or scale == "development":
+        raise ValueError("paraphrases and the development scale are for paper 1 alone")
+    elif name == "caltech101":
+        from advgeom.experiments.paper2.zero_shot import ZeroShotBench, zero_shot
+
+        tables = zero_shot(setup := ZeroShotBench(scale, target, device))
+    elif target:
+        raise ValueError(f"{name} trains its own classifier, and takes no target")
     else:
         from advgeom.experiments.paper2.bench import Bench
         from advgeom.experiments.paper2.recipes import detection

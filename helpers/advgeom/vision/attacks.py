@@ -64,7 +64,7 @@ def attack(model: nn.Module, images: ArrayLike, labels: ArrayLike, perturb: OnBa
 
     attacked = np.empty_like(clean)
     with evaluating(model):
-        for rows in batches(len(clean)):
+        for rows in batches(clean):
             x = as_tensor(clean[rows], model).contiguous()  # as pyautoattack assumes
             y = torch.as_tensor(truth[rows], dtype=torch.long, device=x.device)
             attacked[rows] = (255 * perturb(x, y).detach().clamp(0, 1)).round().byte().cpu().numpy()

@@ -67,5 +67,5 @@ class MagNet(nn.Sequential):
     @torch.no_grad()
     def score(self, images: np.ndarray) -> Floats:
         """The mean absolute error in reconstructing each image."""
-        parts = (as_tensor(images[rows], self) for rows in batches(len(images)))
+        parts = (as_tensor(images[rows], self) for rows in batches(images))
         return torch.cat([(self(x) - x).abs().mean(dim=(1, 2, 3)) for x in parts]).cpu().numpy()

@@ -116,7 +116,7 @@ class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
         """The N × 6 features, in the order of :meth:`get_feature_names_out`."""
         X = self._queries(X)
         features = np.empty((len(X), len(SCALES), 3))
-        for rows in batches(len(X)):
+        for rows in batches(X):
             points = self._points(X[rows])
             for i, scale in enumerate(SCALES):
                 Z, P = self._around(points, scale)

@@ -11,7 +11,7 @@ from advgeom._checks import Floats
 from advgeom._torch import evaluating, last_linear_call
 from advgeom.data.images import as_images
 
-BATCH = 250
+BATCH, PIXELS = 250, 250 * 32 * 32  # the most in a batch
 
 
 def as_tensor(images: np.ndarray, model: nn.Module) -> torch.Tensor:
@@ -20,9 +20,10 @@ def as_tensor(images: np.ndarray, model: nn.Module) -> torch.Tensor:
     return torch.from_numpy(floats).to(next(model.parameters(), torch.empty(0)))
 
 
-def batches(length: int) -> Iterator[slice]:
-    """Slices that cover ``length`` rows."""
-    return (slice(start, start + BATCH) for start in range(0, length, BATCH))
+def batches(images: np.ndarray) -> Iterator[slice]:
+    """Slices that cover the images. Larger images come in smaller batches, to bound the memory."""
+    size = min(BATCH, max(1, PIXELS // images[0, 0].size))
+    return (slice(start, start + size) for start in range(0, len(images), size))
 
 
 def logits(model: nn.Module, images: ArrayLike) -> Floats:
@@ -46,7 +47,7 @@ def _run(model: nn.Module, images: ArrayLike, penultimate: bool) -> Floats:
         raise ValueError(f"model must be a torch module, not {type(model).__name__}")
     images, parts = as_images("images", images), []
     with evaluating(model), last_linear_call(model) as calls:
-        for rows in batches(len(images)):
+        for rows in batches(images):
             try:
                 output = model(as_tensor(images[rows], model))
             except RuntimeError as error:

@@ -1,5 +1,7 @@
 """One data set with its classifier, its images divided by use, and the attacks on them."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -7,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import nn
 
+from advgeom._checks import Floats
 from advgeom._torch import usable
 from advgeom.data import Images, fashion_sample
 from advgeom.data.cache import digest
 from advgeom.experiments.paper2 import classifiers
+from advgeom.experiments.paper2.readings import Readings
 from advgeom.experiments.paper2.suite import suite
 from advgeom.experiments.tasks import Ledger
 from advgeom.vision import Attacked, small_cnn
+from advgeom.vision.baselines import layer_means
 
 
 class Sizes(NamedTuple):
@@ -65,6 +70,18 @@ class Bench:
     def other_model(self) -> nn.Module:
         """The Fourier-mixing network."""
         return classifiers.fourier_net(self.train, self.sizes.epochs, self.device)
+
+    @cached_property
+    def known(self) -> list[Floats]:
+        """The references' mean output at each of the ``layers``. The last is the embedding."""
+        return layer_means(self.model, self.layers, self.references.images)
+
+    def readings(self, versions: Iterable[np.ndarray], of: Images) -> Readings:
+        """The features of several ``versions`` of some images, one after another."""
+        parts = list(versions)
+        labels = np.concatenate([of.labels[: len(part)] for part in parts])
+        queries = replace(of, images=np.concatenate(parts), labels=labels)
+        return Readings(self.model, self.references, self.known[-1], queries)
 
     def attacked(self, name: str, images: Images, model: nn.Module | None = None) -> Attacked:
         """One attack's attempts, by default on the main classifier."""

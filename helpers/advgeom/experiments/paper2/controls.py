@@ -1,7 +1,7 @@
 """Where Algorithm 1's signal comes from, and whether any reading or protocol gives it more."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from advgeom.experiments.paper2.detectors import SVM, Detector
-from advgeom.experiments.paper2.protocol import out_of_fold, supervised
+from advgeom.experiments.paper2 import tables
+from advgeom.experiments.paper2.bench import Bench
+from advgeom.experiments.paper2.detectors import SVM
+from advgeom.experiments.paper2.protocol import Detector, out_of_fold, supervised
 from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
 
+CONTROLLED = ("AA4", "CW", "PT1/2", "PGD8", "FG4", "FA", "GB", "noise")
+VALIDATED = ("PGD8", "FG4", "GB")
 READINGS = (
     {
         "k-means centres": Reading(centres="k-means"),
@@ -49,8 +53,43 @@ SVM_GRID = list(
 )
 
 
-def controls(readings: Readings, grid: pd.DataFrame, quick: bool) -> Iterator[tuple[str, Detector]]:
-    """Each control. ``grid`` holds the validation accuracies from which the tuned one is chosen."""
+def controls(bench: Bench, sets: tables.Sets) -> dict[str, pd.DataFrame]:
+    """The grid searches, and the scores of each variant and of three protocols that leak."""
+    held = bench.validation
+    tried = [held.images, *(bench.attacked(name, held).images for name in VALIDATED)]
+    grid = _grids(bench.readings(tried, held), len(held), bench.quick)
+
+    sets = {name: images for name, images in sets.items() if name in ("clean", *CONTROLLED)}
+    readings, trials = bench.readings(sets.values(), bench.sources), tables.own_trials(sets)
+    variants = chain(_variants(readings, grid, bench.quick), _leaks(bench, sets))
+    found = tables.scores(variants, sets, trials)
+
+    rows = tables.apart(readings.features(Reading()), sets)
+    pairs = ((rows["clean"][: len(rows[t.attack])], rows[t.attack]) for t in trials)
+    own = [SVM(clean, [x], np.concatenate([clean, x])) for clean, x in pairs]
+    found["leak: scored on the training data"] = tables.short(np.concatenate(own))
+    return {"grids": grid, "controls": found}
+
+
+def _leaks(bench: Bench, sets: tables.Sets) -> Iterator[tuple[str, Detector]]:
+    """Two slips in handling the images, in case one of them gives the published numbers."""
+    leaks = {
+        "clean images are references": {"clean": bench.references.images[: len(bench.sources)]},
+        "attacked images are standardised": {
+            name: np.rint(255 * ((x / 255 - 0.45) / 0.225).clip(0, 1)).astype(np.uint8)
+            for name, x in sets.items()
+            if name != "clean"
+        },
+    }
+    for name, changed in leaks.items():
+        readings = bench.readings((sets | changed).values(), bench.sources)
+        yield f"leak: {name}", Detector(readings.features(Reading()), SVM)
+
+
+def _variants(
+    readings: Readings, grid: pd.DataFrame, quick: bool
+) -> Iterator[tuple[str, Detector]]:
+    """Each variant. ``grid`` holds the validation accuracies from which the tuned one is chosen."""
     features, best = readings.features(Reading()), grid.loc[grid.accuracy.idxmax()]
     yield "GW alone", Detector(features[:, [0, 1, 3, 4]], SVM)
     yield "entropy alone", Detector(features[:, [2, 5]], SVM)
@@ -63,7 +102,7 @@ def controls(readings: Readings, grid: pd.DataFrame, quick: bool) -> Iterator[tu
         yield name, Detector(readings.features(reading), SVM)
 
 
-def grids(readings: Readings, sources: int, quick: bool) -> pd.DataFrame:
+def _grids(readings: Readings, sources: int, quick: bool) -> pd.DataFrame:
     """Table 7's grid, then Table 8's at its best point, by mean accuracy over the attacks.
 
     The queries are the clean validation images, then the same under each attack.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -12,23 +11,17 @@ from sklearn.svm import SVC
 
 from advgeom._checks import Floats
 from advgeom.data import Images
-from advgeom.experiments.paper2.bench import Bench
+from advgeom.experiments.paper2.bench import Bench, fingerprint
 from advgeom.experiments.paper2.classifiers import trained
-from advgeom.experiments.paper2.protocol import Scorer, supervised, thresholded
+from advgeom.experiments.paper2.protocol import Detector, Scorer, supervised, thresholded
 from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
 from advgeom.vision.baselines import MagNet, Mahalanobis, feature_squeezing, layer_means
 from advgeom.vision.meta_detector import MetaDetector
 from advgeom.vision.training import train
 
 SVM = supervised(SVC(kernel="rbf", C=1, gamma="scale"))
+REGRESSION = supervised(make_pipeline(StandardScaler(), LogisticRegression()))
 META_TASKS = ("PGD4", "PGD8", "FG4", "FG8", "FA", "GB", "PF", "SR", "SA")
-
-
-class Detector(NamedTuple):
-    """One row for each image, and the way to score such rows. Above zero means attacked."""
-
-    rows: np.ndarray
-    scorer: Scorer
 
 
 def algorithm_1(readings: Readings) -> dict[str, Detector]:
@@ -42,9 +35,9 @@ def algorithm_1(readings: Readings) -> dict[str, Detector]:
     }
 
 
-def baselines(bench: Bench, known: list[Floats], images: np.ndarray) -> dict[str, Detector]:
-    """Appendix I's four, and Mahalanobis by layers. ``known`` is the references' layer means."""
-    gaussians = [Mahalanobis(means, bench.references.labels) for means in known]
+def baselines(bench: Bench, images: np.ndarray) -> dict[str, Detector]:
+    """Appendix I's four, and Mahalanobis by layers."""
+    gaussians = [Mahalanobis(means, bench.references.labels) for means in bench.known]
 
     def distances(x: np.ndarray) -> Floats:
         means = layer_means(bench.model, bench.layers, x)
@@ -54,13 +47,12 @@ def baselines(bench: Bench, known: list[Floats], images: np.ndarray) -> dict[str
         return Detector(score(images), thresholded(score(bench.calibration.images), false_alarms))
 
     by_layer, usual = distances(images), distances(bench.calibration.images)
-    regression = make_pipeline(StandardScaler(), LogisticRegression())
     return {
         "MD": Detector(by_layer[:, -1], thresholded(usual[:, -1], 0.15)),
         "FS": calibrated(partial(feature_squeezing, bench.model), 0.2),
         "MAD": Detector(images, _meta_scorer(bench)),
         "MN": calibrated(_magnet(bench.references, bench).score, 0.15),
-        "MD by layers": Detector(by_layer, supervised(regression)),
+        "MD by layers": Detector(by_layer, REGRESSION),
     }
 
 
@@ -77,7 +69,7 @@ def _meta_scorer(bench: Bench) -> Scorer:
     spare, names = bench.spare, [name for name in META_TASKS if name in bench.attacks]
     tasks = [bench.attacked(name, spare).images for name in names]
     model = trained(
-        f"meta-detector-1-{bench.sizes.episodes}-{bench.provenance()['target fingerprint']}",
+        f"meta-detector-1-{bench.sizes.episodes}-{fingerprint(bench.model)}",
         spare,
         lambda: MetaDetector(spare.images.shape[1]).to(bench.device),
         lambda model: model.meta_train(spare.images, tasks, bench.sizes.episodes),

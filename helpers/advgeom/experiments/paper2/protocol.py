@@ -1,6 +1,7 @@
 """How a detector is trained and scored: by five folds of source images, each scored once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -10,6 +11,13 @@ from advgeom._checks import Floats
 FOLDS = 5
 Scorer = Callable[[Floats, Sequence[Floats], Floats], Floats]
 """Scores test rows, given the training rows of the clean images and of each training attack."""
+
+
+class Detector(NamedTuple):
+    """One row for each image, and the way to score such rows. Above zero means attacked."""
+
+    rows: np.ndarray
+    scorer: Scorer
 
 
 def folds(n: int) -> Iterator[np.ndarray]:

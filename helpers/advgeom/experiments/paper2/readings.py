@@ -75,10 +75,17 @@ class Reading:
 class Readings:
     """The features of fixed ``queries``. What several readings share is computed once."""
 
-    def __init__(self, model: nn.Module, references: Images, z: Floats, queries: Images) -> None:
-        """``z`` holds the references' embeddings."""
+    def __init__(
+        self,
+        model: nn.Module,
+        references: Images,
+        z: Floats,
+        queries: Images,
+        query_z: Floats | None = None,
+    ) -> None:
+        """``z`` holds the references' embeddings, and ``query_z`` the queries', if at hand."""
         self.model, self.references, self.queries = model, references, queries
-        self._z = z, embed(model, queries.images)
+        self._z = z, embed(model, queries.images) if query_z is None else query_z
         self._around, self._scale = cache(self._neighbourhoods), cache(self._at_scale)
         self._last: tuple[Pixels | None, tuple[Floats, ...]] = None, ()
 
