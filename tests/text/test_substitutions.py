@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -50,10 +52,17 @@ def test_reword_applies_swaps_in_any_order():
 
 
 def finite_difference(target, text, moves):
-    """The change in each logit, less the leading one's, per unit of a small move of the tokens."""
+    """The change in each logit, less the leading one's, per unit of a small move of the tokens.
+
+    It is taken in float64: in float32 the quotient's rounding error depends on the processor.
+    """
+    target = copy.deepcopy(target)
+    target.model.double()
     x = target.table.weight[list(target.token_ids(text))]
-    up, down = (target.W @ target.from_tokens(x + h * moves).numpy() for h in (1e-3, -1e-3))
-    slope = (up - down) / 2e-3
+    up, down = (
+        target.W @ target.from_tokens(x + h * moves.double()).numpy() for h in (1e-6, -1e-6)
+    )
+    slope = (up - down) / 2e-6
     return slope - slope[target.logits([text]).argmax()]
 
 
@@ -65,7 +74,7 @@ def test_the_columns_are_slopes_of_the_target_and_moves_of_the_proxy(charts):
         new = reword(TEXT, [swap])
         before, after = (target.table.weight[list(target.token_ids(t))] for t in (TEXT, new))
         expected = finite_difference(target, TEXT, after - before)
-        assert chart.J_M[:, k] == pytest.approx(expected, abs=2e-3)
+        assert chart.J_M[:, k] == pytest.approx(expected, abs=1e-4)
         move = np.diff(proxy.embed([TEXT, new]), axis=0)[0]
         assert chart.J_P[:, k] == pytest.approx(move, abs=1e-5)
 
@@ -79,7 +88,7 @@ def test_a_word_that_the_target_splits_in_two(charts, real):
     moves = torch.zeros_like(table[ids])
     moves[2:4] = table[target.token_ids(chart.swaps[k].word)[1]] - table[ids[2:4]]
     assert chart.J_M[:, k] == pytest.approx(
-        finite_difference(target, "the plants", moves), abs=2e-3
+        finite_difference(target, "the plants", moves), abs=1e-4
     )
 
 

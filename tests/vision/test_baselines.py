@@ -86,6 +86,15 @@ def test_resnet_is_the_published_network(queries):
     assert embed(model, queries.images[:3]) == pytest.approx(x.mean(dim=(2, 3)).numpy(), abs=1e-4)
 
 
+@pytest.mark.parametrize("size", [28, 48])
+def test_streamlining_keeps_the_outputs(queries, size):
+    (model := ResNet18(size=size)).load_imagenet()
+    before = embed(model, queries.images[:3])
+    model.streamline()
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.modules())
+    assert embed(model, queries.images[:3]) == pytest.approx(before, abs=1e-4)
+
+
 def test_the_fourier_net_learns(references, queries):
     torch.manual_seed(0)
     model = train(FourierNet((1, 28, 28)), references, epochs=10, rate=5e-3, shift=1, mirror=True)
