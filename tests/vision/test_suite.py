@@ -1,7 +1,11 @@
+import random
+
 import foolbox
 import numpy as np
 import pytest
 import torch
+from art.attacks import evasion
+from art.estimators.classification import PyTorchClassifier
 from scipy.stats import binomtest
 from torch import nn
 
@@ -87,12 +91,48 @@ def test_pgd_is_as_strong_as_foolboxs(model, queries):
 
 def test_learned_changes_carry_over_to_other_images(model, references, queries, monkeypatch):
     x, y = queries.images, queries.labels
-    noise = corruptions.corrupt(model, x, y, corruptions.harmless_noise)
-    assert universal(model, x, y, references, 8 / 255).success.sum() > 3 * noise.success.sum()
+    noise = corruptions.corrupt(model, x, y, lambda x, rng: x + rng.choice([-0.2, 0.2], x.shape))
+    fooled = universal(model, x, y, references, 0.2).success
+    assert binomtest(int(fooled.sum()), len(x), noise.success.mean(), "greater").pvalue < 1e-4
     pulled = np.sum(predict(model, patch(model, x, y, references, 14).images) == 0)
     monkeypatch.setattr("advgeom.vision.universal.STEPS", 0)  # which leaves the patch grey
     by_grey = np.mean(predict(model, patch(model, x, y, references, 14).images) == 0)
     assert binomtest(int(pulled), len(x), by_grey, "greater").pvalue < 1e-4
+
+
+@pytest.fixture
+def art(model):
+    """The CNN as ART sees it. Under NumPy 2, its patch needs float64 limits and makes float64."""
+    np.random.seed(0)  # noqa: NPY002, as ART draws from the global generators
+    random.seed(0)
+    (wrapped := nn.Sequential(model)).register_forward_pre_hook(lambda _, x: x[0].float())
+    art = PyTorchClassifier(nn.Sequential(wrapped), nn.CrossEntropyLoss(), (1, 28, 28), 10)
+    art._clip_values = np.array([0.0, 1.0])
+    return art
+
+
+def test_the_universal_perturbation_is_as_strong_as_arts(art, model, references, queries):
+    """ART's is built from FGSM steps here, as DeepFool's are slow."""
+    theirs = evasion.UniversalPerturbation(art, "fgsm", {"eps": 0.2}, max_iter=2, eps=0.2)
+    theirs.generate((references.images[:200] / 255).astype(np.float32))
+    assert abs(theirs.noise).max() == pytest.approx(0.2)
+    x, y = queries.images, queries.labels
+    added = corruptions.corrupt(model, x, y, lambda clean, _: clean + theirs.noise)
+    ours = universal(model, x, y, references[:200], 0.2)
+    assert ours.success.sum() >= added.success.sum() > 0
+
+
+def test_the_patch_is_as_strong_as_arts(art, model, references, queries):
+    """ART's patch is a disc, here of the same area as our square, and like ours never turned."""
+    scale = 14 / 28 * 2 / np.sqrt(np.pi)
+    theirs = evasion.AdversarialPatchNumpy(
+        art, 0, 0, scale - 0.01, scale, max_iter=30, batch_size=48, verbose=False
+    )
+    theirs.generate((references.images[:48] / 255).astype(np.float32), np.zeros(48, int))
+    pasted = theirs.apply_patch((queries.images / 255).astype(np.float32), scale).clip(0, 1)
+    ours = patch(model, queries.images, queries.labels, references[:48], 14).images
+    pulled = [np.sum(predict(model, x) == 0) for x in (ours, pasted, queries.images)]
+    assert pulled[0] >= pulled[1] > pulled[2]
 
 
 def test_the_adaptive_attack_is_pgd_at_no_weight_and_then_moves_less(model, queries):
