@@ -66,6 +66,13 @@ def test_the_shipped_records_are_small():
     assert 0 < sum(path.stat().st_size for path in SHIPPED.iterdir()) < 15e6
 
 
+def test_a_task_within_another_is_timed_once(monkeypatch):
+    monkeypatch.setattr("advgeom.experiments.tasks.time.process_time", iter([0, 1, 7, 10]).__next__)
+    ledger = Ledger(keep=False)
+    ledger.run("outer", [], lambda: ledger.run("inner", [], list))
+    assert sum(ledger.seconds.values()) == 10
+
+
 def test_a_task_runs_once_for_the_same_inputs(tmp_path, monkeypatch):
     monkeypatch.setenv("ADVGEOM_CACHE", str(tmp_path))
     assert Ledger().run("t", [1], lambda: {"Z": np.array([np.inf])}) == {"Z": [np.inf]}

@@ -95,6 +95,27 @@ def test_streamlining_keeps_the_outputs(queries, size):
     assert embed(model, queries.images[:3]) == pytest.approx(before, abs=1e-4)
 
 
+def test_stopped_training_resumes_with_the_same_result(references, tmp_path, monkeypatch):
+    monkeypatch.setattr("advgeom.vision.training.SAVE_EVERY", 3)
+
+    def run(steps):
+        """Train for the ten steps of two epochs, but fail if more than ``steps`` are asked for."""
+
+        def loss(model, x, y):
+            next(left)
+            return F.cross_entropy(model(x), y)
+
+        torch.manual_seed(0)
+        left, model = iter(range(steps)), FourierNet((1, 28, 28), width=8)
+        return train(model, references, 2, 5e-3, 1, loss=loss, checkpoint=tmp_path / "progress")
+
+    whole = run(10)
+    with pytest.raises(StopIteration):
+        run(7)
+    torch.testing.assert_close(run(4).state_dict(), whole.state_dict(), rtol=0, atol=0)
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_fourier_net_learns(references, queries):
     torch.manual_seed(0)
     model = train(FourierNet((1, 28, 28)), references, epochs=10, rate=5e-3, shift=1, mirror=True)

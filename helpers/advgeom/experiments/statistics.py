@@ -31,16 +31,24 @@ def exactly(value: float) -> Estimate:
     return Estimate(*[float(value)] * 3)
 
 
-def share(events: ArrayLike) -> Estimate:
+def share(events: ArrayLike, per: float = 1) -> Estimate:
     """How often something happened, with Wilson's interval."""
     test = scipy.stats.binomtest(int(np.sum(events)), np.size(events))
-    return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
+    return Estimate(
+        *(per * float(x) for x in (test.statistic, *test.proportion_ci(method="wilson")))
+    )
 
 
 @lru_cache(maxsize=4)
 def resamples(n: int) -> np.ndarray:
     """Rows of indices: the sample itself, then bootstrap draws, which depend on ``n`` alone."""
     return np.vstack([np.arange(n), np.random.default_rng(0).integers(n, size=(RESAMPLES, n))])
+
+
+@lru_cache(maxsize=4)
+def counts(n: int) -> Floats:
+    """How often each sample occurs in each of the :func:`resamples`."""
+    return np.array([np.bincount(rows, minlength=n) for rows in resamples(n)], float)
 
 
 def estimate(values: Floats) -> Estimate:
@@ -68,7 +76,7 @@ def aucs(scores: ArrayLike, events: ArrayLike) -> Floats:
     events = check.array("events", events).astype(bool).reshape(np.shape(events)[0], -1)
     n, scores = len(events), check.array("scores", scores, infinite=True)
     scores = np.broadcast_to(scores.reshape(n, -1), events.shape)
-    weights = np.array([np.bincount(rows, minlength=n) for rows in resamples(n)], float)
+    weights = counts(n)
     total, count = np.zeros(len(weights)), np.zeros(len(weights))
     for score, event in zip(scores.T, events.T, strict=True):
         hit, miss = weights[:, event], weights[:, ~event]

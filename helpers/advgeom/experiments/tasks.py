@@ -38,7 +38,8 @@ class Ledger:
         if self.keep and path.exists():
             text = path.read_text(encoding="utf-8")
         else:
-            start, result = time.process_time(), compute()
+            earlier, start, result = dict(self.seconds), time.process_time(), compute()
+            self.seconds = earlier  # the time of a task within this one is part of this one's
             done = {"result": result, "seconds": time.process_time() - start, "commit": commit()}
             text = json.dumps(done, default=lambda value: value.tolist())
             if self.keep:

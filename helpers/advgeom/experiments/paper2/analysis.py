@@ -6,7 +6,7 @@ import pandas as pd
 from advgeom import _checks as check
 from advgeom._checks import Floats
 from advgeom.experiments.records import Record
-from advgeom.experiments.statistics import Estimate, estimate, resamples
+from advgeom.experiments.statistics import Estimate, counts, estimate, resamples
 
 METRICS = ("accuracy", "end-to-end", "TPR", "FPR", "precision", "AUROC", "TPR at 5% FPR")
 
@@ -32,6 +32,8 @@ class Outcomes:
         attempts = record["attacks"][record["attacks"].attack == attack].set_index("image")
         self.success = attempts.success
         kept = attempts.index[attempts.success | (not successful)]
+        if kept.empty:
+            raise ValueError(f"{attack} fooled the classifier on none of the images")
         self.clean, self.attacked = (
             rows[rows.attacked == side].set_index("image").loc[kept].drop(columns=keys[:3])
             for side in (False, True)
@@ -48,8 +50,10 @@ class Outcomes:
         rows = resamples(len(self))
         clean, attacked = self.clean[detector].to_numpy(), self.attacked[detector].to_numpy()
         if metric == "AUROC":
-            wins = (np.sign(attacked[:, None] - clean) + 1) / 2
-            weights = np.array([np.bincount(r, minlength=len(self)) for r in rows]) / len(self)
+            wins, weights = (
+                (np.sign(attacked[:, None] - clean) + 1) / 2,
+                counts(len(self)) / len(self),
+            )
             return 100 * np.sum(weights @ wins * weights, axis=1)
         if metric == "TPR at 5% FPR":
             threshold = np.quantile(clean[rows], 0.95, axis=1, method="inverted_cdf")
@@ -83,3 +87,9 @@ def table(
     trials = {attack: Outcomes(record, attack, successful=successful) for attack in attacks}
     cells = {d: {a: trial.measure(d, metric) for a, trial in trials.items()} for d in detectors}
     return pd.DataFrame(cells)
+
+
+def assistant_is_right(record: Record) -> pd.DataFrame:
+    """For each image, clean and under each attack, whether the assistant named its class."""
+    named = record["assistant"].pivot(index="image", columns="attack", values="prediction")
+    return named.eq(record["images"].label, axis=0)

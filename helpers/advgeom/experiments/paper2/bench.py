@@ -1,12 +1,13 @@
 """One data set with its classifier, its images divided by use, and the attacks on them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from torch import nn
 
 from advgeom._checks import Floats
@@ -16,6 +17,7 @@ from advgeom.data.cache import digest
 from advgeom.experiments.paper2 import classifiers
 from advgeom.experiments.paper2.readings import Readings
 from advgeom.experiments.paper2.suite import suite
+from advgeom.experiments.paper2.tables import Tables
 from advgeom.experiments.tasks import Ledger
 from advgeom.vision import Attacked, small_cnn
 from advgeom.vision.baselines import layer_means
@@ -94,6 +96,17 @@ class Bench:
             lambda: vars(self._suite[name](model, images.images, images.labels)),
         )
         return Attacked(np.array(done["images"], np.uint8), np.array(done["success"], bool))
+
+    def tables(
+        self, stage: str, versions: Iterable[np.ndarray], compute: Callable[[], Tables]
+    ) -> Tables:
+        """The tables that one ``stage`` computes from these ``versions`` of the sources."""
+        done = self.ledger.run(
+            stage,
+            [fingerprint(self.model), digest(images.tobytes() for images in versions)],
+            lambda: {name: table.to_dict("list") for name, table in compute().items()},
+        )
+        return {name: pd.DataFrame(columns) for name, columns in done.items()}
 
     def provenance(self) -> dict[str, Any]:
         """The data and the model."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from advgeom.data import Images, load_cifar10, load_fashion_mnist, load_kmnist
-from advgeom.data.cache import Arrays, cached
+from advgeom.data.cache import Arrays, cache_folder, cached, digest
 from advgeom.vision.networks import FourierNet, ResNet18
 from advgeom.vision.training import train
 
@@ -55,18 +56,22 @@ def load(name: str) -> tuple[Images, Images]:
 
 
 def trained(
-    name: str, data: Images, make: Callable[[], Network], fit: Callable[[Network], object]
+    name: str, data: Images, make: Callable[[], Network], fit: Callable[[Network, Path], object]
 ) -> Network:
-    """A frozen network that is made and fitted with seed 0, or read from the cache."""
+    """A frozen network that is made and fitted with seed 0, or read from the cache.
+
+    ``fit`` is also given a path, at which a long run may keep its progress.
+    """
+    inputs = [data.images.tobytes(), data.labels.tobytes()]
 
     def weights() -> Arrays:
-        fit(model)
+        fit(model, cache_folder() / f"{name}-{digest(inputs)}.checkpoint")
         return {key: value.cpu().numpy() for key, value in model.state_dict().items()}
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         model = make()
-        arrays = cached(name, [data.images.tobytes(), data.labels.tobytes()], weights)
+        arrays = cached(name, inputs, weights)
     model.load_state_dict({key: torch.from_numpy(value) for key, value in arrays.items()})
     return model.eval().requires_grad_(False)
 
@@ -84,7 +89,9 @@ def resnet(name: str, data: Images, device: str = "cpu") -> nn.Module:
         f"resnet-2-{recipe.size}px-{recipe.epochs}",
         data,
         make,
-        lambda model: train(model, data, recipe.epochs, 2e-3, recipe.shift, recipe.mirror),
+        lambda model, path: train(
+            model, data, recipe.epochs, 2e-3, recipe.shift, recipe.mirror, checkpoint=path
+        ),
     )
     model.streamline()
     return model
@@ -96,5 +103,5 @@ def fourier_net(data: Images, epochs: int, device: str = "cpu") -> nn.Module:
         f"fourier-net-1-{epochs}",
         data,
         lambda: FourierNet(data.images.shape[1:], len(data.classes)).to(device),
-        lambda model: train(model, data, epochs, 5e-3, shift=2, mirror=True),
+        lambda model, path: train(model, data, epochs, 5e-3, shift=2, mirror=True, checkpoint=path),
     )

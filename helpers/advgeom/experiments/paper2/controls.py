@@ -53,7 +53,7 @@ SVM_GRID = list(
 )
 
 
-def controls(bench: Bench, sets: tables.Sets) -> dict[str, pd.DataFrame]:
+def controls(bench: Bench, sets: tables.Sets) -> tables.Tables:
     """The grid searches, and the scores of each variant and of three protocols that leak."""
     held = bench.validation
     tried = [held.images, *(bench.attacked(name, held).images for name in VALIDATED)]

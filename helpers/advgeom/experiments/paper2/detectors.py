@@ -61,7 +61,7 @@ def _magnet(clean: Images, bench: Bench) -> MagNet:
         f"magnet-1-{bench.sizes.epochs}",
         clean,
         lambda: MagNet(clean.images.shape[1]).to(bench.device),
-        lambda model: train(model, clean, bench.sizes.epochs, 5e-3, loss=MagNet.loss),
+        lambda model, _: train(model, clean, bench.sizes.epochs, 5e-3, loss=MagNet.loss),
     )
 
 
@@ -72,7 +72,7 @@ def _meta_scorer(bench: Bench) -> Scorer:
         f"meta-detector-1-{bench.sizes.episodes}-{fingerprint(bench.model)}",
         spare,
         lambda: MetaDetector(spare.images.shape[1]).to(bench.device),
-        lambda model: model.meta_train(spare.images, tasks, bench.sizes.episodes),
+        lambda model, _: model.meta_train(spare.images, tasks, bench.sizes.episodes),
     )
 
     def scorer(clean: np.ndarray, seen: Sequence[np.ndarray], test: np.ndarray) -> Floats:

@@ -8,13 +8,13 @@ from advgeom.experiments.paper2 import tables
 from advgeom.experiments.paper2.bench import Bench
 from advgeom.experiments.paper2.controls import controls
 from advgeom.experiments.paper2.detectors import algorithm_1, baselines
-from advgeom.experiments.paper2.tables import Trial
+from advgeom.experiments.paper2.tables import Tables, Trial
 from advgeom.vision import predict
 
 UNSEEN, KNOWN = ("CW", "SQ8", "SA", "PT1/2"), ("FG4", "PGD8")  # Table 9
 
 
-def detection(bench: Bench, extended: bool) -> dict[str, pd.DataFrame]:
+def detection(bench: Bench, extended: bool) -> Tables:
     """Every detector's score for every image. ``extended`` adds transfer, grids and controls."""
     sources, test, classifiers = bench.sources, bench.test, {"main": bench.model}
     attacked = {
@@ -31,8 +31,12 @@ def detection(bench: Bench, extended: bool) -> dict[str, pd.DataFrame]:
             trials.append(Trial(f"FNet {name}", (name,)))
 
     sets = {"clean": sources.images} | {name: done.images for name, done in attacked.items()}
-    readings = bench.readings(sets.values(), sources)
-    detectors = algorithm_1(readings) | baselines(bench, readings.queries.images)
+
+    def scores() -> Tables:
+        readings = bench.readings(sets.values(), sources)
+        detectors = algorithm_1(readings) | baselines(bench, readings.queries.images)
+        return {"scores": tables.scores(detectors.items(), sets, trials)}
+
     found = {
         "images": pd.DataFrame(
             {"label": sources.labels, "prediction": predict(bench.model, sources.images)}
@@ -46,6 +50,7 @@ def detection(bench: Bench, extended: bool) -> dict[str, pd.DataFrame]:
             for name, m in classifiers.items()
         ),
         "attacks": tables.attempts(attacked, sources.images),
-        "scores": tables.scores(detectors.items(), sets, trials),
-    }
-    return found | controls(bench, sets) if extended else found
+    } | bench.tables("image-scores-1", sets.values(), scores)
+    if extended:
+        found |= bench.tables("image-controls-1", sets.values(), lambda: controls(bench, sets))
+    return found

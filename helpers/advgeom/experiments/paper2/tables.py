@@ -9,6 +9,7 @@ import pandas as pd
 from advgeom.experiments.paper2.protocol import Detector, out_of_fold
 from advgeom.vision import Attacked
 
+Tables = dict[str, pd.DataFrame]
 Sets = dict[str, np.ndarray]
 """The source images, under "clean" and under the name of each attack."""
 

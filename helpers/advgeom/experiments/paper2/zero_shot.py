@@ -103,7 +103,7 @@ class ZeroShotBench:
         return results
 
 
-def zero_shot(bench: ZeroShotBench) -> dict[str, pd.DataFrame]:
+def zero_shot(bench: ZeroShotBench) -> tables.Tables:
     """Every detector's score for every image, and what the assistant saw in it."""
     sources, references = bench.sources, bench.references
     attacked = {name: bench.attacked(name) for name in ATTACKS}
