@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from advgeom.experiments import PAPER1, Record, load_record
+from advgeom.experiments import PAPER1, RECIPES, Record, load_record
 from advgeom.experiments.records import SHIPPED
 from advgeom.experiments.tasks import Ledger
 
@@ -43,23 +43,39 @@ def test_a_damaged_record_and_a_newer_one_are_refused(tmp_path):
         Record.load(path)
 
 
-@pytest.mark.parametrize("name", PAPER1)
+@pytest.mark.parametrize("name", RECIPES)
 def test_a_shipped_record_is_at_the_papers_scale_and_from_committed_code(name):
     record = Record.load(SHIPPED / f"{name}.zip")
     assert record.shipped
     assert record.provenance["command"] == f"advgeom reproduce {name} --scale paper"
     assert all(int(commit, 16) for commit in record.provenance["commits"])
-    sentences = record["sentences"]
+
+
+@pytest.mark.parametrize("name", PAPER1)
+def test_a_record_of_paper_1_has_200_sentences_and_a_good_target(name):
+    sentences = Record.load(SHIPPED / f"{name}.zip")["sentences"]
     assert sentences.row.nunique() == 200
     assert np.mean(sentences.label == sentences.prediction) >= 0.93
 
 
-def test_the_cifar_record_is_at_the_papers_scale_and_from_committed_code():
-    record = Record.load(SHIPPED / "cifar10.zip")
-    assert all(int(commit, 16) for commit in record.provenance["commits"])
-    assert set(record["attacks"].groupby("attack").size()) == {500}
+@pytest.mark.parametrize(
+    ("name", "accuracy", "costly"),
+    [("cifar10", 0.85, 500), ("fashion-mnist", 0.91, 200), ("kmnist", 0.93, 200)],
+)
+def test_a_detection_record_has_its_sizes_and_a_good_classifier(name, accuracy, costly):
+    record = Record.load(SHIPPED / f"{name}.zip")
+    for attack, size in record["attacks"].groupby("attack").size().items():
+        assert size == (costly if attack.startswith(("AA", "CW", "SQ")) else 500)
     main = record["classifiers"].iloc[0]
-    assert main.correct / main.n >= 0.85
+    assert main.correct / main.n >= accuracy
+
+
+def test_the_zero_shot_record_has_150_images_and_an_answer_for_each():
+    record = Record.load(SHIPPED / "caltech101.zip")
+    assert len(record["classes"]) == 101
+    for table, extra in (("attacks", "noise"), ("assistant", "clean")):
+        sizes = record[table].groupby("attack").size()
+        assert sizes.to_dict() == dict.fromkeys(["PGD", "APGD", "FG", extra], 150)
 
 
 def test_the_shipped_records_are_small():

@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 
-from advgeom.experiments import reproduce
+from advgeom.experiments import Record, reproduce
 from advgeom.experiments.paper2 import zero_shot
+from advgeom.experiments.paper2.analysis import assistant_is_right
 from advgeom.experiments.paper2.zero_shot import ZeroShotBench
 from advgeom.vision import predict
 
@@ -15,6 +17,17 @@ def test_the_quick_recipe_scores_every_image_with_clip(tiny_clip):
     )
     assert 0 < record["attacks"].l2.max() <= 28 * 8 / 255
     assert len({x.tobytes() for x in [*bench.sources.images, *bench.references.images]}) == 60
+
+
+def test_each_answer_is_read_as_a_class_and_matched_to_its_image(tiny_clip, monkeypatch):
+    bench = ZeroShotBench("quick", tiny_clip)
+    sources, names = bench.sources, np.array(bench.sources.classes)
+    named = {1: names[sources.labels], 2: names[sources.labels[[1, 1, 1, 1, 1]]]}
+    monkeypatch.setattr(bench, "answers", lambda images: named[images[0]])
+    asked = zero_shot._asked(bench, {"clean": [1], "PGD": [2], "noise": [3]})
+    images = pd.DataFrame({"label": sources.labels})
+    right = assistant_is_right(Record({"assistant": asked[::-1], "images": images}, {}))
+    assert right.clean.all() and list(right.PGD) == list(sources.labels == sources.labels[1])
 
 
 def test_a_run_resumes_from_its_stored_tasks(tiny_clip, tmp_path, monkeypatch):

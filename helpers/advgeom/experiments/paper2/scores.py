@@ -1,13 +1,15 @@
 """Every cell of Tables 1 to 3 and 9 to 16, and how ours is computed from the records."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
-from advgeom.experiments.paper2.analysis import Outcomes
+from advgeom.experiments.paper2.analysis import Outcomes, assistant_is_right
 from advgeom.experiments.published import Published, Score
-from advgeom.experiments.records import load_record, record_path
+from advgeom.experiments.records import load_record
+from advgeom.experiments.statistics import share
 
 KEYS = ["table", "data", "attack", "seen", "metric"]
 HIGH = (80, 100)
@@ -25,22 +27,22 @@ def published() -> pd.DataFrame:
 
 
 def scores() -> Iterator[Score]:
-    """Paper 2's rows of the scorecard. A data set without a record is marked as not run."""
+    """Paper 2's rows of the scorecard."""
     tables = published()
-    records = {n: load_record(n) for n in tables.index.unique("data") if record_path(n).exists()}
+    records = {name: load_record(name) for name in tables.index.unique("data")}
     for (table, data, attack, seen, metric), cells in tables.iterrows():
-        record = records.get(data)
-        trial = Outcomes(record, attack, seen) if record else None
+        trial = Outcomes(records[data], attack, seen)
+        note = re.sub(
+            r", SHA-256 \w+", "", "{target} on {data}".format_map(records[data].provenance)
+        )
         for detector, printed in cells.dropna().items():
             name = f"{data}, {attack}, {detector}: {metric}"
             number = Published(
                 f"Table {table}", name, printed, HIGH if detector == "Algorithm 1" else None
             )
-            if record is None or trial is None:
-                yield Score(2, number, None, 0, f"no record has been made for {data}")
-            else:
-                note = "{target} on {data}".format_map(record.provenance).partition(", SHA")[0]
-                yield Score(2, number, trial.measure(detector, metric), len(trial), note)
+            yield Score(2, number, trial.measure(detector, metric), len(trial), note)
+    right = assistant_is_right(records["caltech101"])
+    note = "{assistant} in place of LLaVA".format_map(records["caltech101"].provenance)
     for attack, printed in ASSISTANT.items():
-        number = Published("Table 3", f"caltech101, {attack}, LLaVA: accuracy", printed)
-        yield Score(2, number, None, 0, "LLaVA-1.5-7B is too large for our machine")
+        number = Published("Table 3", f"caltech101, {attack}, assistant: accuracy", printed)
+        yield Score(2, number, share(right[attack], per=100), len(right), note)
