@@ -24,7 +24,7 @@ def test_each_answer_is_read_as_a_class_and_matched_to_its_image(tiny_clip, monk
     sources, names = bench.sources, np.array(bench.sources.classes)
     named = {1: names[sources.labels], 2: names[sources.labels[[1, 1, 1, 1, 1]]]}
     monkeypatch.setattr(bench, "answers", lambda images: named[images[0]])
-    asked = zero_shot._asked(bench, {"clean": [1], "PGD": [2], "noise": [3]})
+    asked = zero_shot._asked(bench, {"clean": [1], "PGD": [2]})
     images = pd.DataFrame({"label": sources.labels})
     right = assistant_is_right(Record({"assistant": asked[::-1], "images": images}, {}))
     assert right.clean.all() and list(right.PGD) == list(sources.labels == sources.labels[1])

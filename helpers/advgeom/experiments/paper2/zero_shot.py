@@ -135,7 +135,6 @@ def _asked(bench: ZeroShotBench, sets: tables.Sets) -> pd.DataFrame:
         [
             (name, image, answer)
             for name in sets
-            if name != "noise"
             for image, answer in enumerate(bench.answers(sets[name]))
         ],
         columns=["attack", "image", "answer"],
