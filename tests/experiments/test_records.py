@@ -73,9 +73,9 @@ def test_a_detection_record_has_its_sizes_and_a_good_classifier(name, accuracy, 
 def test_the_zero_shot_record_has_150_images_and_an_answer_for_each():
     record = Record.load(SHIPPED / "caltech101.zip")
     assert len(record["classes"]) == 101
-    for table, extra in (("attacks", "noise"), ("assistant", "clean")):
+    for table, extra in (("attacks", []), ("assistant", ["clean"])):
         sizes = record[table].groupby("attack").size()
-        assert sizes.to_dict() == dict.fromkeys(["PGD", "APGD", "FG", extra], 150)
+        assert sizes.to_dict() == dict.fromkeys(["PGD", "APGD", "FG", "noise", *extra], 150)
 
 
 def test_the_shipped_records_are_small():
