@@ -70,12 +70,7 @@ class Record:
 
 def load_record(name: str) -> Record:
     """A recipe's paper-scale record: from ``ADVGEOM_RECORDS`` if it is there, or as shipped."""
-    return Record.load(record_path(name))
-
-
-def record_path(name: str) -> Path:
-    """Where :func:`load_record` looks."""
     own = Path(os.environ.get("ADVGEOM_RECORDS") or SHIPPED)
     if not own.is_dir():
         raise ValueError(f"ADVGEOM_RECORDS is set to {own}, which is not a folder")
-    return (own if (own / f"{name}.zip").exists() else SHIPPED) / f"{name}.zip"
+    return Record.load((own if (own / f"{name}.zip").exists() else SHIPPED) / f"{name}.zip")

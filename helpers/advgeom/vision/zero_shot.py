@@ -73,8 +73,7 @@ class Assistant:
     """A vision-language model that is asked what each image shows."""
 
     def __init__(self, model: str | Path = defaults.ASSISTANT, device: str = "cpu") -> None:
-        self.name = str(model)
-        with loading(self.name):
+        with loading(str(model)):
             self.processor = transformers.AutoProcessor.from_pretrained(
                 model, do_image_splitting=False
             )

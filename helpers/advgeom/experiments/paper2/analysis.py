@@ -50,10 +50,8 @@ class Outcomes:
         rows = resamples(len(self))
         clean, attacked = self.clean[detector].to_numpy(), self.attacked[detector].to_numpy()
         if metric == "AUROC":
-            wins, weights = (
-                (np.sign(attacked[:, None] - clean) + 1) / 2,
-                counts(len(self)) / len(self),
-            )
+            wins = (np.sign(attacked[:, None] - clean) + 1) / 2
+            weights = counts(len(self)) / len(self)
             return 100 * np.sum(weights @ wins * weights, axis=1)
         if metric == "TPR at 5% FPR":
             threshold = np.quantile(clean[rows], 0.95, axis=1, method="inverted_cdf")

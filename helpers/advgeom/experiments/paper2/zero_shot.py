@@ -47,10 +47,8 @@ class ZeroShotBench:
         data = fashion_sample("test") if self.quick else load_caltech101()
         place = pd.Series(data.labels).groupby(data.labels).cumcount().to_numpy()
         rows = np.flatnonzero(place < (6 if self.quick else PER_CLASS))
-        self.data, n = (
-            data[np.random.default_rng(0).permutation(rows)],
-            5 if self.quick else SOURCES,
-        )
+        self.data = data[np.random.default_rng(0).permutation(rows)]
+        n = 5 if self.quick else SOURCES
         self.sources, self.references = self.data[:n], self.data[n:]
         self.model = ZeroShot(data.classes, target or defaults.ZERO_SHOT).to(device)
         self._fingerprint = fingerprint(self.model)
