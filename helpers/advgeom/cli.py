@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from advgeom import defaults, experiments
 from advgeom.claims import all_claims
+from advgeom.workers import Workers
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,7 +34,6 @@ def _parser() -> _Parser:
     add("--column", metavar="NAME", help="the column of texts")
     add("--budget", type=float, default=defaults.BUDGET, help="a witness's distance: %(default)s")
     add("--queries", type=int, default=defaults.QUERIES, help="for each text: %(default)s")
-    add("--device", default="cpu", help="such as cuda")
     audit.set_defaults(run=_audit)
 
     verify = commands.add_parser("verify", help="check every statement of both papers")
@@ -54,8 +54,13 @@ def _parser() -> _Parser:
     add("--out", type=Path, default="advgeom-records", metavar="DIR", help="%(default)s")
     add("--target", metavar="MODEL", help="a Hub name, a folder, or stand-in")
     add("--paraphrases", metavar="FILE", help="use these, and generate none")
-    add("--device", default="cpu", help="such as cuda")
     reproduce.set_defaults(run=_reproduce)
+
+    for command in (audit, reproduce):
+        add = command.add_argument
+        add("--jobs", type=int, default=1, metavar="N", help="processes that share the work")
+        add("--scheduler", metavar="ADDRESS", help="share it on a Dask cluster instead")
+        add("--device", default="cpu", help="such as cuda")
     return parser
 
 
@@ -81,7 +86,8 @@ def _audit(a: argparse.Namespace) -> None:
         judge = None if a.screen else a.judge
         return Auditor(a.target, a.proxy, judge, a.budget, a.queries, a.device)
 
-    summary = audit_file(a.file, a.out, auditor, a.paraphrases, a.column)
+    workers = Workers(a.jobs, a.scheduler)
+    summary = audit_file(a.file, a.out, auditor, a.paraphrases, a.column, workers)
     print("rows:", ", ".join(f"{n} {status}" for status, n in summary.statuses.most_common()))
     if not a.screen:
         print(f"witnesses: {summary.counts['flipped']:d} of {summary.counts['searched']:d} texts")
@@ -123,7 +129,9 @@ def _scorecard(a: argparse.Namespace) -> None:
 def _reproduce(a: argparse.Namespace) -> None:
     a.out.mkdir(parents=True, exist_ok=True)
     for name in experiments.PAPER1 if a.name == "paper1" else [a.name]:
-        record = experiments.reproduce(name, a.scale, a.target, a.paraphrases, a.device)
+        record = experiments.reproduce(
+            name, a.scale, a.target, a.paraphrases, a.device, a.jobs, a.scheduler
+        )
         suffix = "" if a.scale == "paper" else f"-{a.scale}"
         record.save(path := a.out / f"{name}{suffix}.zip")
         print(f"wrote {path} (target: {record.provenance['target']})")

@@ -60,7 +60,7 @@ def test_paraphrases_from_the_authors_json(tmp_path):
     first = sentences()[0]
     (path := tmp_path / "p.json").write_text(json.dumps({first.text: first.paraphrases[:3]}))
     study = Study("quick", paraphrases=path)
-    tables = study.each("t", lambda case: {"t": [{"text": t} for t in study.paraphrases(case)]})
+    tables = study.each("t", lambda case: {"t": [{"text": t} for t in case.paraphrases]}, True)
     assert len(tables["t"]) > 0 and set(tables["t"].text) <= set(first.paraphrases[:3])
     assert study.provenance()["paraphrases"] == "the file p.json"
 

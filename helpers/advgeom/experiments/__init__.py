@@ -9,6 +9,7 @@ from advgeom import _checks as check
 from advgeom.experiments.paper1 import scores as paper1_scores
 from advgeom.experiments.paper2 import scores as paper2_scores
 from advgeom.experiments.records import Record, load_record
+from advgeom.workers import Workers
 
 __all__ = ["RECIPES", "Record", "load_record", "reproduce", "scorecard"]
 
@@ -24,6 +25,8 @@ def reproduce(
     target: str | Path | None = None,
     paraphrases: str | Path | None = None,
     device: str = "cpu",
+    jobs: int = 1,
+    scheduler: str | None = None,
 ) -> Record:
     """Run one of the ``RECIPES``. Beyond the quick scale, it resumes where it was stopped.
 
@@ -36,27 +39,30 @@ def reproduce(
             For "caltech101", a CLIP or SigLIP model.
         paraphrases: For paper 1, a file of paraphrases to use in place of the local generator.
         device: Where to run the models.
+        jobs: The number of processes that share the tasks.
+        scheduler: The address of a Dask scheduler, whose workers share them instead.
     """
     check.choice("name", name, *RECIPES)
     check.choice("scale", scale, *SCALES)
+    workers = Workers(jobs, scheduler)
     if name in PAPER1:
         from advgeom.experiments.paper1 import recipes, study  # these load torch
 
-        setup: Any = study.Study(scale, target, paraphrases, device)
+        setup: Any = study.Study(scale, target, paraphrases, device, workers)
         tables = getattr(recipes, name.replace("-", "_"))(setup)
     elif paraphrases or scale == "development":
         raise ValueError("paraphrases and the development scale are for paper 1 alone")
     elif name == "caltech101":
         from advgeom.experiments.paper2.zero_shot import ZeroShotBench, zero_shot
 
-        tables = zero_shot(setup := ZeroShotBench(scale, target, device))
+        tables = zero_shot(setup := ZeroShotBench(scale, target, device, workers))
     elif target:
         raise ValueError(f"{name} trains its own classifier, and takes no target")
     else:
         from advgeom.experiments.paper2.bench import Bench
         from advgeom.experiments.paper2.recipes import detection
 
-        setup = Bench(name, scale, device)
+        setup = Bench(name, scale, device, workers)
         tables = detection(setup, extended=name == "cifar10")
     command = {"command": f"advgeom reproduce {name} --scale {scale}", "device": device}
     return Record(tables, command | setup.provenance() | setup.ledger.provenance())

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +51,7 @@ class Lexicon:
         self._rows = {word: i for i, word in enumerate(self._words)}
         vectors = proxy.table.weight[[tokens[word][0] for word in self._words]].cpu().numpy()
         self._vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-        self._neighbours = cache(self._nearest)
+        self._found: dict[str, list[str]] = {}
 
     def swaps(self, text: str) -> list[Swap]:
         """Every swap on offer. Numbers, negations, function words and names are left alone.
@@ -68,6 +67,11 @@ class Lexicon:
                 case = str.upper if word.isupper() else str.title if word.istitle() else str.lower
                 swaps += [Swap(*match.span(), case(w)) for w in self._neighbours(word.lower())]
         return swaps
+
+    def _neighbours(self, word: str) -> list[str]:
+        if word not in self._found:
+            self._found[word] = self._nearest(word)
+        return self._found[word]
 
     def _nearest(self, word: str) -> list[str]:
         cosines = self._vectors @ self._vectors[self._rows[word]]

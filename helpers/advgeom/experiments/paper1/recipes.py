@@ -74,7 +74,7 @@ def clouds(study: Study) -> Tables:
     target = study.target
 
     def measure(case: Case) -> Rows:
-        if len(texts := study.paraphrases(case)) < 2:  # too few to hold one out
+        if len(texts := case.paraphrases or []) < 2:  # too few to hold one out
             return {}
         chart = cloud_chart(case.text, texts, target, study.proxy)
         moved = chart.z + chart.J_M.T
@@ -113,7 +113,7 @@ def clouds(study: Study) -> Tables:
             "splits": splits,
         }
 
-    tables = study.each("clouds-1", measure, study.paraphrases)
+    tables = study.each("clouds-1", measure, paraphrased=True)
     if "pencils" not in tables:
         raise ValueError("no sentence has two paraphrases that pass the gate")
     return tables

@@ -1,7 +1,7 @@
 """What all of paper 1's recipes share: the sentences, the models and the paraphrases."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from advgeom.experiments.paper1 import phrasebank
 from advgeom.experiments.tasks import Ledger
 from advgeom.text import Meaning, Paraphraser, Proxy, Target
 from advgeom.text.paraphrases import gate
+from advgeom.workers import SERIAL, Workers
 
 STAND_IN = "stand-in for FinBERT: BERT-base fine-tuned on PhraseBank"
 Rows = dict[str, list[dict[str, Any]]]
@@ -33,6 +34,7 @@ class Case(NamedTuple):
     label: str
     w: np.ndarray
     b: float
+    paraphrases: list[str] | None = None
 
 
 class Study:
@@ -44,6 +46,7 @@ class Study:
         target: By default FinBERT or its stand-in, and at the quick scale the SST-2 model.
         paraphrases: A file to take the paraphrases from.
         device: Where to run the models.
+        workers: Where to run the tasks.
     """
 
     def __init__(
@@ -52,9 +55,10 @@ class Study:
         target: str | Path | None = None,
         paraphrases: str | Path | None = None,
         device: str = "cpu",
+        workers: Workers = SERIAL,
     ) -> None:
         self.device, self.quick = device, scale == "quick"
-        self.ledger = Ledger(keep=not self.quick)
+        self.ledger = Ledger(not self.quick, workers)
         self._given = None if paraphrases is None else read_paraphrases(paraphrases)
         self._source = PARAPHRASER if paraphrases is None else f"the file {Path(paraphrases).name}"
         if self.quick:
@@ -92,17 +96,21 @@ class Study:
     def _paraphraser(self) -> Paraphraser:
         return Paraphraser(device=self.device)
 
-    def paraphrases(self, case: Case) -> list[str]:
-        """The sentence's paraphrases that pass the gate and that both models can read."""
+    def _with_paraphrases(self, cases: list[Case]) -> list[Case]:
+        """Add the paraphrases that pass the gate and that both models can read."""
         if self._given is None:
-            cloud = self.ledger.run(
+            clouds = self.ledger.each(
                 "paraphrases-1",
-                [PARAPHRASER, self.proxy.fingerprint, case.text, case.row],
-                lambda: self._paraphraser.cloud(case.text, self.proxy, case.row),
+                lambda case: self._paraphraser.cloud(case.text, self.proxy, case.row),
+                [([PARAPHRASER, self.proxy.fingerprint, c.text, c.row], c) for c in cases],
             )
         else:
-            cloud = gate(case.text, self._given.get(collapse(case.text), []), self.proxy)
-        return list(filter(self.target.reads, cloud))
+            given = self._given
+            clouds = [gate(c.text, given.get(collapse(c.text), []), self.proxy) for c in cases]
+        return [
+            case._replace(paraphrases=list(filter(self.target.reads, cloud)))
+            for case, cloud in zip(cases, clouds, strict=True)
+        ]
 
     @cached_property
     def sentences(self) -> pd.DataFrame:
@@ -121,29 +129,29 @@ class Study:
                 "gradient_margin": min(gaps / np.linalg.norm(slopes[rivals], axis=(1, 2))),
             }
 
-        return pd.DataFrame(
-            {"row": row, "label": label}
-            | self.ledger.run("margins-1", [self.target.fingerprint, text], partial(classify, text))
-            for row, text, label in self.rows[["text", "label"]].itertuples()
-        )
+        tasks = [([self.target.fingerprint, text], text) for text in self.rows.text]
+        found = pd.DataFrame(self.ledger.each("margins-1", classify, tasks))
+        return self.rows[["label"]].reset_index(names="row").join(found)
 
     def each(
-        self,
-        task: str,
-        measure: Callable[[Case], Rows],
-        inputs: Callable[[Case], Any] = lambda case: None,
+        self, task: str, measure: Callable[[Case], Rows], paraphrased: bool = False
     ) -> dict[str, pd.DataFrame]:
         """Measure every correctly classified sentence, and stack the rows of each table."""
-        tables: Rows = {}
-        correct = self.sentences.query("label == prediction")
-        if correct.empty:
+        cases = [
+            Case(s.row, self.rows.text[s.row], s.label, *self.target.readout(s.label, s.rival))
+            for s in self.sentences.query("label == prediction").itertuples()
+        ]
+        if not cases:
             raise ValueError(f"{self.target.name} classifies none of the sentences correctly")
-        for s in tqdm(correct.itertuples(), task, len(correct), disable=self.quick or None):
-            w, b = self.target.readout(s.label, s.rival)
-            case = Case(s.row, self.rows.text[s.row], s.label, w, b)
-            key = [self.target.fingerprint, self.proxy.fingerprint, s.row, case.text, inputs(case)]
-            for name, rows in self.ledger.run(task, key, partial(measure, case)).items():
-                tables.setdefault(name, []).extend({"row": s.row} | row for row in rows)
+        models = [self.target.fingerprint, self.proxy.fingerprint]
+        tasks = [
+            ([*models, case.row, case.text, case.paraphrases], case)
+            for case in (self._with_paraphrases(cases) if paraphrased else cases)
+        ]
+        tables: Rows = {}
+        for case, found in zip(cases, self.ledger.each(task, measure, tasks), strict=True):
+            for name, rows in found.items():
+                tables.setdefault(name, []).extend({"row": case.row} | row for row in rows)
         return {"sentences": self.sentences} | {n: pd.DataFrame(r) for n, r in tables.items()}
 
     def provenance(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One data set with its classifier, its images divided by use, and the attacks on them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,7 +11,7 @@ import pandas as pd
 from torch import nn
 
 from advgeom._checks import Floats
-from advgeom._torch import usable
+from advgeom._torch import fingerprint, usable
 from advgeom.data import Images, fashion_sample
 from advgeom.data.cache import digest
 from advgeom.experiments.paper2 import classifiers
@@ -21,6 +21,7 @@ from advgeom.experiments.paper2.tables import Tables
 from advgeom.experiments.tasks import Ledger
 from advgeom.vision import Attacked, small_cnn
 from advgeom.vision.baselines import layer_means
+from advgeom.workers import SERIAL, Workers
 
 
 class Sizes(NamedTuple):
@@ -48,9 +49,11 @@ class Bench:
     split gives the ``references`` and the ``spare`` images, on which attacks and MetaAdvDet learn.
     """
 
-    def __init__(self, name: str, scale: str, device: str = "cpu") -> None:
+    def __init__(
+        self, name: str, scale: str, device: str = "cpu", workers: Workers = SERIAL
+    ) -> None:
         self.quick, self.device = scale == "quick", usable(device)
-        self.sizes, self.ledger = QUICK if self.quick else PAPER, Ledger(keep=not self.quick)
+        self.sizes, self.ledger = QUICK if self.quick else PAPER, Ledger(not self.quick, workers)
         if self.quick:
             self.train, self.test = fashion_sample("train"), fashion_sample("test")
             self.model: Any = small_cnn().to(device).requires_grad_(False)
@@ -85,17 +88,24 @@ class Bench:
         queries = replace(of, images=np.concatenate(parts), labels=labels)
         return Readings(self.model, self.references, self.known[-1], queries)
 
-    def attacked(self, name: str, images: Images, model: nn.Module | None = None) -> Attacked:
-        """One attack's attempts, by default on the main classifier."""
-        model = self.model if model is None else model
-        if name in COSTLY and images.images.shape[1] == 1:
-            images = images[:COSTLY_GREY]
-        done = self.ledger.run(
+    def attacked(
+        self, names: Sequence[str], images: Images, model: nn.Module | None = None
+    ) -> dict[str, Attacked]:
+        """The attempts of each attack, by default on the main classifier. Each is one task."""
+        model, attacks = self.model if model is None else model, self._suite
+        grey, weights = images.images.shape[1] == 1, fingerprint(model)
+        parts = {
+            name: images[:COSTLY_GREY] if grey and name in COSTLY else images for name in names
+        }
+        done = self.ledger.each(
             "image-attack-1",
-            [name, fingerprint(model), digest([images.images.tobytes()])],
-            lambda: vars(self._suite[name](model, images.images, images.labels)),
+            lambda name: vars(attacks[name](model, parts[name].images, parts[name].labels)),
+            [([name, weights, digest([parts[name].images.tobytes()])], name) for name in names],
         )
-        return Attacked(np.array(done["images"], np.uint8), np.array(done["success"], bool))
+        return {
+            name: Attacked(np.array(found["images"], np.uint8), np.array(found["success"], bool))
+            for name, found in zip(names, done, strict=True)
+        }
 
     def tables(
         self, stage: str, versions: Iterable[np.ndarray], compute: Callable[[], Tables]
@@ -119,8 +129,3 @@ class Bench:
             "training images": len(self.train),
             "references": len(self.references),
         }
-
-
-def fingerprint(model: nn.Module) -> str:
-    """A hash of a network's weights."""
-    return digest(weight.cpu().numpy().tobytes() for weight in model.state_dict().values())

@@ -56,7 +56,7 @@ SVM_GRID = list(
 def controls(bench: Bench, sets: tables.Sets) -> tables.Tables:
     """The grid searches, and the scores of each variant and of three protocols that leak."""
     held = bench.validation
-    tried = [held.images, *(bench.attacked(name, held).images for name in VALIDATED)]
+    tried = [held.images, *(done.images for done in bench.attacked(VALIDATED, held).values())]
     grid = _grids(bench.readings(tried, held), len(held), bench.quick)
 
     sets = {name: images for name, images in sets.items() if name in ("clean", *CONTROLLED)}

@@ -10,8 +10,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from advgeom._checks import Floats
+from advgeom._torch import fingerprint
 from advgeom.data import Images
-from advgeom.experiments.paper2.bench import Bench, fingerprint
+from advgeom.experiments.paper2.bench import Bench
 from advgeom.experiments.paper2.classifiers import trained
 from advgeom.experiments.paper2.protocol import Detector, Scorer, supervised, thresholded
 from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
@@ -67,7 +68,7 @@ def _magnet(clean: Images, bench: Bench) -> MagNet:
 
 def _meta_scorer(bench: Bench) -> Scorer:
     spare, names = bench.spare, [name for name in META_TASKS if name in bench.attacks]
-    tasks = [bench.attacked(name, spare).images for name in names]
+    tasks = [done.images for done in bench.attacked(names, spare).values()]
     model = trained(
         f"meta-detector-1-{bench.sizes.episodes}-{fingerprint(bench.model)}",
         spare,

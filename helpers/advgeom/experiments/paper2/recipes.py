@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from advgeom.experiments.paper2 import tables
 from advgeom.experiments.paper2.bench import Bench
@@ -17,17 +16,15 @@ UNSEEN, KNOWN = ("CW", "SQ8", "SA", "PT1/2"), ("FG4", "PGD8")  # Table 9
 def detection(bench: Bench, extended: bool) -> Tables:
     """Every detector's score for every image. ``extended`` adds transfer, grids and controls."""
     sources, test, classifiers = bench.sources, bench.test, {"main": bench.model}
-    attacked = {
-        name: bench.attacked(name, sources)
-        for name in tqdm(bench.attacks, disable=bench.quick or None)
-    }
+    attacked = bench.attacked(bench.attacks, sources)
     trials = tables.own_trials(attacked)
     trials += [Trial(name, ("PGD8",)) for name in attacked if name.startswith("C_")]
     if extended:
         classifiers["FNet"] = bench.other_model
         trials += [Trial(name, KNOWN) for name in UNSEEN if name in attacked]
-        for name in filter(attacked.__contains__, UNSEEN + KNOWN):
-            attacked[f"FNet {name}"] = bench.attacked(name, sources, bench.other_model)
+        names = [name for name in UNSEEN + KNOWN if name in attacked]
+        for name, done in bench.attacked(names, sources, bench.other_model).items():
+            attacked[f"FNet {name}"] = done
             trials.append(Trial(f"FNet {name}", (name,)))
 
     sets = {"clean": sources.images} | {name: done.images for name, done in attacked.items()}

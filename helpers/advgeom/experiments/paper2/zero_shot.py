@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from advgeom import defaults
 from advgeom._checks import Floats
-from advgeom._torch import usable
+from advgeom._torch import fingerprint, usable
 from advgeom.data import fashion_sample, load_caltech101
 from advgeom.data.cache import digest
 from advgeom.experiments.paper2 import tables
-from advgeom.experiments.paper2.bench import fingerprint
 from advgeom.experiments.paper2.detectors import REGRESSION, SVM, algorithm_1
 from advgeom.experiments.paper2.protocol import Detector
 from advgeom.experiments.paper2.readings import Reading, Readings
@@ -24,6 +22,7 @@ from advgeom.experiments.tasks import Ledger
 from advgeom.vision import Attacked, corruptions, embed, fgsm, library_attacks, pgd
 from advgeom.vision.baselines import Mahalanobis
 from advgeom.vision.zero_shot import Assistant, ZeroShot
+from advgeom.workers import SERIAL, Workers
 
 EPSILON, STEPS = 8 / 255, 10
 PER_CLASS, SOURCES, TASK = 15, 150, 5  # images: of each class, to attack, and in one stored task
@@ -41,9 +40,15 @@ class ZeroShotBench:
     The quick scale takes a few built-in images, and asks no assistant.
     """
 
-    def __init__(self, scale: str, target: str | Path | None = None, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        scale: str,
+        target: str | Path | None = None,
+        device: str = "cpu",
+        workers: Workers = SERIAL,
+    ) -> None:
         self.quick, self.device = scale == "quick", usable(device)
-        self.ledger = Ledger(keep=not self.quick)
+        self.ledger = Ledger(not self.quick, workers)
         data = fashion_sample("test") if self.quick else load_caltech101()
         place = pd.Series(data.labels).groupby(data.labels).cumcount().to_numpy()
         rows = np.flatnonzero(place < (6 if self.quick else PER_CLASS))
@@ -91,14 +96,12 @@ class ZeroShotBench:
         self, name: str, images: np.ndarray, compute: Callable[[np.ndarray, slice], Any]
     ) -> list[Any]:
         """One result for each image, computed and stored a few at a time."""
-        results = []
-        for start in tqdm(range(0, len(images), TASK), name, disable=self.quick or None):
-            rows = slice(start, start + TASK)
-            inputs = [self._fingerprint, digest([images[rows].tobytes()])]
-            results += self.ledger.run(
-                f"zero-shot-{name}", inputs, partial(compute, images[rows], rows)
-            )
-        return results
+        parts = (slice(start, start + TASK) for start in range(0, len(images), TASK))
+        tasks = [([self._fingerprint, digest([images[rows].tobytes()])], rows) for rows in parts]
+        done = self.ledger.each(
+            f"zero-shot-{name}", lambda rows: compute(images[rows], rows), tasks
+        )
+        return [result for part in done for result in part]
 
 
 def zero_shot(bench: ZeroShotBench) -> tables.Tables:

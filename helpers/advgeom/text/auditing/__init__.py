@@ -12,6 +12,7 @@ from advgeom.text.auditing.auditor import COLUMNS, Auditor
 from advgeom.text.auditing.journal import Journal
 from advgeom.text.encoders import Proxy, Target
 from advgeom.text.meaning import Meaning
+from advgeom.workers import Workers
 
 Given = str | Path | Mapping[str, Sequence[str]] | Sequence[Sequence[str]]
 
@@ -28,6 +29,8 @@ def audit(
     budget: float = BUDGET,
     queries: int = QUERIES,
     device: str = "cpu",
+    jobs: int = 1,
+    scheduler: str | None = None,
 ) -> pd.DataFrame:
     """Each text's flip budget in the substitution chart, and a witness where one is found.
 
@@ -45,6 +48,8 @@ def audit(
         budget: The largest proxy distance that a witness may have.
         queries: How many rewordings of each text the target may be shown.
         device: Where to run the models that are given by name.
+        jobs: The number of processes that share the texts.
+        scheduler: The address of a Dask scheduler, whose workers share them instead.
     """
     strings = _strings("texts", texts)
     names = [""] * len(strings) if labels is None else _strings("labels", labels, numbers=True)
@@ -52,10 +57,11 @@ def audit(
         raise ValueError("texts is empty")
     if len(names) != len(strings):
         raise ValueError(f"labels has {len(names)} entries for {len(strings)} texts")
-    given = _by_text(paraphrases, strings)
+    given, workers = _by_text(paraphrases, strings), Workers(jobs, scheduler)
     auditor = Auditor(target, proxy, None if screen else judge, budget, queries, device)
     with Journal(auditor, given) as journal:
-        entries = map(Entry, range(1, len(strings) + 1), strings, names)
+        entries = list(map(Entry, range(1, len(strings) + 1), strings, names))
+        journal.examine(entries, workers)
         table = pd.DataFrame(list(map(journal.add, entries)), columns=list(COLUMNS))
     return table.astype(COLUMNS).set_axis(
         texts.index if isinstance(texts, pd.Series) else table.index

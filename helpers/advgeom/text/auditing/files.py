@@ -13,6 +13,7 @@ from advgeom.data.texts import Entry, collapse, read_paraphrases, read_texts
 from advgeom.text.auditing.auditor import COLUMNS, Auditor
 from advgeom.text.auditing.journal import Journal
 from advgeom.text.auditing.report import Summary, render
+from advgeom.workers import SERIAL, Workers
 
 
 def audit_file(
@@ -21,6 +22,7 @@ def audit_file(
     make_auditor: Callable[[], Auditor],
     paraphrases: Path | None = None,
     column: str | None = None,
+    workers: Workers = SERIAL,
 ) -> Summary:
     """Write ``audit.csv`` and ``report.html`` in ``out``. Without a path, audit the built-in texts.
 
@@ -47,7 +49,9 @@ def audit_file(
     out.mkdir(parents=True, exist_ok=True)
 
     with Journal(make_auditor(), clouds, progress) as journal:
-        for entry in tqdm(entries(), "auditing", total, unit="text", disable=None):
+        with tqdm(desc="auditing", total=total, unit="text", disable=None) as bar:
+            journal.examine(entries(), workers, bar.update)
+        for entry in entries():
             journal.add(entry)
         summary = Summary(journal.rows(fragile_first=True))
         source = path.name if path else "the built-in sentences (model-written and model-labelled)"

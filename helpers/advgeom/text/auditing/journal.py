@@ -3,7 +3,7 @@
 import json
 import math
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,7 @@ from typing import Self
 from advgeom.data.cache import digest
 from advgeom.data.texts import Entry, collapse
 from advgeom.text.auditing.auditor import Auditor, Finding
+from advgeom.workers import Workers
 
 SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;
@@ -21,6 +22,7 @@ CREATE TABLE rows (key TEXT, line INTEGER, Z REAL, row TEXT);
 CREATE INDEX by_key ON rows (key);
 COMMIT;
 """
+FINDING = "SELECT finding FROM findings WHERE key = ?"
 
 
 class Journal:
@@ -45,15 +47,30 @@ class Journal:
     def __exit__(self, *error: object) -> None:
         self._db.close()
 
-    def add(self, entry: Entry) -> Finding:
-        """The entry's row."""
-        text, label = _encodable(entry.text), _encodable(entry.label)
-        paraphrases = list(map(_encodable, self.paraphrases.get(collapse(entry.text), [])))
-        key = digest([json.dumps([self.settings, text, paraphrases]).encode()])
-        if not (kept := self._first("SELECT finding FROM findings WHERE key = ?", key)):
-            kept = json.dumps(self.auditor.examine(text, paraphrases))
+    def examine(
+        self, entries: Iterable[Entry], workers: Workers, tick: Callable[[], object] = lambda: None
+    ) -> None:
+        """Make and store the findings that are missing, and ``tick`` as each entry is done."""
+
+        def missing() -> Iterator[tuple[str, str, list[str]]]:
+            for task in map(self._task, entries):
+                if self._first(FINDING, task[0]):
+                    tick()
+                else:
+                    yield task
+
+        examine = self.auditor.examine
+        for (key, *_), finding in workers.map(lambda task: examine(*task[1:]), missing()):
             with self._db:
-                self._db.execute("INSERT INTO findings VALUES (?, ?)", (key, kept))
+                values = key, json.dumps(finding)
+                self._db.execute("INSERT OR IGNORE INTO findings VALUES (?, ?)", values)
+            tick()
+
+    def add(self, entry: Entry) -> Finding:
+        """The row of an entry that has been examined."""
+        (key, text, _), label = self._task(entry), _encodable(entry.label)
+        if not (kept := self._first(FINDING, key)):
+            raise ValueError(f"line {entry.line} changed during the audit: repeat the command")
         row = {"line": entry.line, "text": text} | json.loads(kept)
         notes = [row["note"]]
         earlier = self._first("SELECT line FROM rows WHERE key = ? ORDER BY rowid", key)
@@ -79,6 +96,12 @@ class Journal:
         return (
             json.loads(row) for (row,) in self._db.execute(f"SELECT row FROM rows ORDER BY {order}")
         )
+
+    def _task(self, entry: Entry) -> tuple[str, str, list[str]]:
+        """The key of the entry's finding, and the text and the paraphrases that it is made from."""
+        text = _encodable(entry.text)
+        paraphrases = list(map(_encodable, self.paraphrases.get(collapse(entry.text), [])))
+        return digest([json.dumps([self.settings, text, paraphrases]).encode()]), text, paraphrases
 
     def _first(self, query: str, key: str) -> str | None:
         return next(self._db.execute(f"{query} LIMIT 1", (key,)), [None])[0]
