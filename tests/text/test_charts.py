@@ -130,3 +130,11 @@ def test_real_steps_through_the_softmax_have_the_charts_slopes(tiny):
     assert M[1] == pytest.approx(chart.z, abs=1e-5)
     for moved, J in ((M, chart.J_M), (P, chart.J_P)):
         assert (moved[2] - moved[0]) / 0.02 == pytest.approx(J[:, 0], abs=0.01 * abs(J).max())
+
+
+@pytest.mark.parametrize("tau", [3, 20, 100])
+def test_the_flip_budget_alone_is_that_of_the_whole_chart(tiny, tau):
+    charts, target = SoftTokens(*tiny, tau), tiny[0]
+    chart = charts.chart("a b c d", q=5, seed=3)
+    expected = chart.pencil(0.01).multiclass_budget(chart.z, target.W, target.b)
+    assert charts.flip_budget("a b c d", 5, 3, 0.01) == pytest.approx(expected, rel=1e-4)

@@ -54,6 +54,20 @@ class SoftTokens:
         """The chart along q random directions, with the law that an orthonormal Gaussian G has."""
         return self._chart(*self.tangents(text, q, seed))
 
+    def flip_budget(self, text: str, q: int = 32, seed: int = 0, ridge: float = 1e-3) -> float:
+        """Z in that chart, against the easiest rival, without the target's Jacobian.
+
+        Only the logits' slopes matter, and they take one reverse pass for each rival.
+        """
+        (base, tangents), h = self.tangents(text, q, seed), self.target.table.embedding_dim
+        logits, slopes = self.target.gradients(base[:, :h])
+        tangents /= self._epsilon
+        _, J_P = self.proxy.jacobian(base[:, h:], tangents[..., h:])
+        pencil = Chart(logits, np.einsum("clh,qlh->cq", slopes, tangents[..., :h]), J_P).pencil(
+            ridge
+        )
+        return pencil.multiclass_budget(logits, np.eye(len(logits)), np.zeros(len(logits)))
+
     def chart_along(self, text: str, G: ArrayLike) -> Chart:
         """The chart for a given matrix G, LV × q."""
         ids, base, fade = self._blur(text)

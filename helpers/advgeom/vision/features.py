@@ -6,11 +6,13 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist, squareform
 from scipy.special import rel_entr
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
@@ -21,6 +23,7 @@ from advgeom.theory.gw import entropic_gw
 from advgeom.theory.primes import make_key, prime_quantize
 from advgeom.vision.inference import batches, embed
 
+BLOCK = 2**20  # pixels. GW is quickest on many problems at once
 SCALES = ("local", "global")
 NAMES = [f"{scale} {name}" for scale in SCALES for name in ("spatial GW", "semantic GW", "entropy")]
 
@@ -43,16 +46,17 @@ class Space:
     """Labelled points, indexed for neighbour search."""
 
     def __init__(self, points: Floats, labels: np.ndarray, K: int) -> None:
-        self.points, self.one_hot = points, np.eye(labels.max() + 1)[labels]
+        self.points, self.labels, self.one_hot = points, labels, np.eye(labels.max() + 1)
         # Copies of one image differ by float32 rounding, which normalising would magnify.
-        self.resolution = 1e-5 * np.linalg.norm(points, axis=1).max()
+        self.resolution = 1e-5 * np.sqrt(np.einsum("nd,nd->n", points, points).max())
         self.index = NearestNeighbors(n_neighbors=K, algorithm="brute").fit(points)
 
     def around(self, queries: Floats) -> Neighbourhoods:
         radii, indices = self.index.kneighbors(queries)
         distances = np.stack([squareform(pdist(self.points[row])) for row in indices])
         distances[distances < self.resolution] = 0
-        return Neighbourhoods(indices, radii, distances, self.one_hot[indices].mean(axis=1))
+        histograms = self.one_hot[self.labels[indices]].mean(axis=1)
+        return Neighbourhoods(indices, radii, distances, histograms)
 
 
 class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
@@ -101,10 +105,12 @@ class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
 
         self._key = make_key(X.shape[1:], self.random_state)
         self.spaces_: dict[str, list[Space]] = {scale: [] for scale in SCALES}
+        members = csr_array((1 / np.bincount(labels)[labels], (labels, np.arange(len(X)))))
         for points in self._points(X):
-            centroids = np.stack([points[labels == c].mean(axis=0) for c in range(len(classes))])
             self.spaces_["local"].append(Space(points, labels, self.n_local))
-            self.spaces_["global"].append(Space(centroids, np.arange(len(classes)), self.n_global))
+            self.spaces_["global"].append(
+                Space(members @ points, np.arange(len(classes)), self.n_global)
+            )
         return self
 
     def neighbourhoods(self, X: ArrayLike, scale: str = "local") -> list[Neighbourhoods]:
@@ -116,7 +122,7 @@ class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
         """The N × 6 features, in the order of :meth:`get_feature_names_out`."""
         X = self._queries(X)
         features = np.empty((len(X), len(SCALES), 3))
-        for rows in batches(X):
+        for rows in gen_batches(len(X), max(1, BLOCK // X[0].size)):
             points = self._points(X[rows])
             for i, scale in enumerate(SCALES):
                 Z, P = self._around(points, scale)
@@ -136,10 +142,12 @@ class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
 
     def _points(self, X: np.ndarray) -> tuple[Floats, Floats]:
         """The images as points of Z and of P."""
-        if self.k is None:
-            pixels = X / 255 if X.dtype == np.uint8 else X.astype(np.float64)
-        else:
-            pixels = prime_quantize(X, self._key, self.k)
+        pixels = np.empty(X.shape)
+        for rows in batches(X):
+            if self.k is None:
+                pixels[rows] = X[rows] / 255 if X.dtype == np.uint8 else X[rows]
+            else:
+                pixels[rows] = prime_quantize(X[rows], self._key, self.k)
         return embed(self.model, X), pixels.reshape(len(X), -1)
 
     def _around(self, points: tuple[Floats, Floats], scale: str) -> list[Neighbourhoods]:
