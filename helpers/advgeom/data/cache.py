@@ -20,9 +20,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("ADVGEOM_CACHE") or pooch.os_cache("advgeom")).expanduser()
 
 
-def cached(name: str, inputs: Iterable[bytes], compute: Callable[[], Arrays]) -> Arrays:
+def cached(
+    name: str, inputs: Iterable[bytes], compute: Callable[[], Arrays], folder: Path | None = None
+) -> Arrays:
     """The result of ``compute``, stored under a hash of all the ``inputs`` that it depends on."""
-    path = cache_folder() / f"{name}-{digest(inputs)}.safetensors"
+    path = (folder or cache_folder()) / f"{name}-{digest(inputs)}.safetensors"
     try:
         return load_file(path)
     except (FileNotFoundError, SafetensorError):

@@ -11,11 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageOps
+
+MOST_BYTES, MOST_PIXELS = 4 * 10**9, 80 * 10**6  # of an array, and of one image
+FORMATS = {".bmp": "BMP", ".jpeg": "JPEG", ".jpg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +73,10 @@ def reading(name: object) -> Iterator[None]:
         yield
     except (
         EOFError,
+        MemoryError,
         OSError,
+        RuntimeError,  # an encrypted zip
+        SyntaxError,  # Pillow's word for a broken PNG
         ValueError,
         Image.DecompressionBombError,
         lzma.LZMAError,
@@ -78,31 +84,49 @@ def reading(name: object) -> Iterator[None]:
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        raise ValueError(f"cannot read {name}: {str(error).splitlines()[0]}") from error
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise ValueError(f"cannot read {name}: {cause}") from error
 
 
 def read_idx(path: Path) -> NDArray[np.uint8]:
     """An array of bytes in MNIST's IDX format: plain, ``.gz`` or ``.xz``."""
-    with reading(path):
-        data = path.read_bytes()
-        if path.suffix in (".gz", ".xz"):
-            data = gzip.decompress(data) if path.suffix == ".gz" else lzma.decompress(data)
-        if len(data) < 4 or data[:3] != b"\0\0\x08":
+    opener: Any = {".gz": gzip.open, ".xz": lzma.open}.get(path.suffix.lower(), open)
+    with reading(path), opener(path, "rb") as file:
+        if len(start := file.read(4)) < 4 or start[:3] != b"\0\0\x08":
             raise ValueError("it is not an IDX file of unsigned bytes")
-        shape = np.frombuffer(data, ">u4", count=data[3], offset=4).tolist()
-        body = np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape))
-        if body.size != math.prod(shape):
-            raise ValueError(f"its header announces shape {shape}, but {body.size} bytes follow")
-        return body.reshape(shape).copy()
+        shape = np.frombuffer(file.read(4 * start[3]), ">u4", count=start[3]).tolist()
+        check_size(size := math.prod(shape))
+        if len(body := file.read(size + 1)) != size:
+            follow = len(body) if len(body) < size else "more"
+            raise ValueError(f"its header announces shape {shape}, but {follow} bytes follow")
+        return np.frombuffer(body, np.uint8).reshape(shape).copy()
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an ``.npz`` file, by name. Pickled arrays are refused."""
+    with reading(path), zipfile.ZipFile(path) as archive:
+        check_size(sum(member.file_size for member in archive.infolist()))
+        return {
+            name.removesuffix(".npy"): np.lib.format.read_array(
+                archive.open(name), allow_pickle=False
+            )
+            for name in archive.namelist()
+        }
 
 
 def read_npz(path: Path) -> np.ndarray:
-    """The only array of an ``.npz`` file. Pickled arrays are refused."""
-    with reading(path), zipfile.ZipFile(path) as archive:
-        if len(names := archive.namelist()) != 1:
-            raise ValueError(f"it holds {len(names)} arrays, not one")
-        with archive.open(names[0]) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+    """The only array of an ``.npz`` file."""
+    if len(arrays := list(read_arrays(path).values())) != 1:
+        raise ValueError(f"cannot read {path}: it holds {len(arrays)} arrays, not one")
+    return arrays[0]
+
+
+def check_size(size: int) -> None:
+    """Refuse to hold this many bytes in memory, if they are too many."""
+    if size > MOST_BYTES:
+        raise ValueError(
+            f"it would take {size / 1e9:.3g} GB, and the limit is {MOST_BYTES / 1e9:g}"
+        )
 
 
 def read_class_archive(
@@ -121,7 +145,7 @@ def read_class_archive(
         for member in archive:
             path = PurePosixPath(member.name)
             if (
-                path.suffix.lower() in (".jpg", ".jpeg", ".png")
+                path.suffix.lower() in FORMATS
                 and not path.name.startswith(".")
                 and path.parent.name not in ("", skip)
                 and split in (None, path.parent.parent.name)
@@ -130,7 +154,7 @@ def read_class_archive(
                 if (path.parent.name, path.name) in found:
                     raise ValueError(f"{path.parent.name}/{path.name} appears twice")
                 with reading(path):
-                    found[path.parent.name, path.name] = _decode(data.read(), size)
+                    found[path.parent.name, path.name] = fitted(decode(data), (3, size, size))
         if not found:
             raise ValueError(f"it holds no {split + '/' if split else ''}CLASS/IMAGE files")
     names = sorted(found)
@@ -138,11 +162,34 @@ def read_class_archive(
     return Images(np.stack([found[n] for n in names]), labels, tuple(classes.tolist()), source)
 
 
-def _decode(data: bytes, size: int) -> np.ndarray:
+def decode(file: IO[bytes]) -> Image.Image:
+    """An image file, upright, in 8-bit grey or RGB. Transparency is dropped."""
     try:
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(data), formats=("JPEG", "PNG")))
+        image: Image.Image = Image.open(file, formats=list(set(FORMATS.values())))
     except Image.UnidentifiedImageError:
         raise ValueError("it is not a JPEG or PNG image") from None
+    if image.width * image.height > MOST_PIXELS:
+        raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
+    image = ImageOps.exif_transpose(image)
     if image.mode == "I;16":  # convert() would clip these at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size))).transpose(2, 0, 1)
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image.info.pop("transparency", None)
+    return image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
+
+
+def fitted(image: Image.Image, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """An image as C × H × W bytes, scaled and centre-cropped where its size differs."""
+    channels, height, width = shape
+    image = ImageOps.fit(image.convert("L" if channels == 1 else "RGB"), (width, height))
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def jpeg(images: np.ndarray, quality: int) -> np.ndarray:
+    """8-bit images, saved as JPEG files and read again."""
+
+    def again(image: np.ndarray) -> np.ndarray:
+        planes = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
+        Image.fromarray(planes).save(file := io.BytesIO(), "JPEG", quality=quality)
+        return fitted(decode(file), image.shape)
+
+    return np.stack(list(map(again, images)))

@@ -1,14 +1,13 @@
 """Audit a file, and write the table and the report."""
 
-import csv
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from advgeom.data import sentences
 from advgeom.data.cache import atomically
+from advgeom.data.export import write_csv
 from advgeom.data.texts import Entry, collapse, read_paraphrases, read_texts
 from advgeom.text.auditing.auditor import COLUMNS, Auditor
 from advgeom.text.auditing.journal import Journal
@@ -56,18 +55,8 @@ def audit_file(
         summary = Summary(journal.rows(fragile_first=True))
         source = path.name if path else "the built-in sentences (model-written and model-labelled)"
         page = render(summary, source=source, unmatched=len(unmatched), **journal.settings)
-        with atomically(table) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(COLUMNS)
-            writer.writerows([_cell(row.get(name)) for name in COLUMNS] for row in journal.rows())
+        write_csv(table, COLUMNS, (map(row.get, COLUMNS) for row in journal.rows()))
         with atomically(report) as draft:
             draft.write_text(page, encoding="utf-8", errors="replace")
     progress.unlink()
     return summary
-
-
-def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running a text as a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return f"{value:.6g}" if isinstance(value, float) else value

@@ -1,0 +1,153 @@
+import gzip
+import io
+import shutil
+import tarfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from advgeom.data import images as images_module
+from advgeom.data.images import fitted
+from advgeom.data.pictures import Pictures
+
+PIXELS = np.random.default_rng(0).integers(256, size=(6, 10, 12, 3), dtype=np.uint8)
+LABELS = ["0", "0", "0", "1", "1", "1"]
+
+
+def read(path, **options):
+    pictures = list(Pictures(path, **options))
+    return [p.label for p in pictures], np.stack([np.asarray(p.image) for p in pictures])
+
+
+def idx(array):
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for i, (pixels, label) in enumerate(zip(PIXELS, LABELS, strict=True)):
+        (path := tmp_path / "set" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path / f"{i}.{'PNG' if i % 2 else 'bmp'}")
+    return tmp_path / "set"
+
+
+@pytest.mark.parametrize("kind", [None, "zip", "tar", "gztar", "xztar", "bztar"])
+def test_folders_and_archives_agree_and_stray_files_are_reported(folder, kind):
+    (folder / "0" / "Thumbs.db").write_text("x")
+    (folder / "0" / "._0.png").write_text("a resource fork")
+    (folder / "__MACOSX").mkdir()
+    (folder / "__MACOSX" / "1.png").write_text("another")
+    if kind:
+        folder = type(folder)(shutil.make_archive(folder.parent / "a", kind, folder))
+    labels, pixels = read(folder)
+    assert labels == LABELS and np.array_equal(pixels, PIXELS)
+    list(pictures := Pictures(folder))
+    assert pictures.skipped == ["0/Thumbs.db"]
+
+
+def test_linked_folders_are_entered_and_loops_are_not(folder):
+    (folder / "1").rename(folder.parent / "elsewhere")
+    (folder / "1").symlink_to(folder.parent / "elsewhere")
+    (folder / "0" / "loop").symlink_to(folder)
+    assert read(folder)[0] == LABELS
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"images": PIXELS, "labels": np.array(LABELS)},
+        {"arr_0": np.array(LABELS, int), "arr_1": PIXELS.transpose(0, 3, 1, 2)},
+        {"x": PIXELS / 255, "y": np.array(LABELS, "S")[:, None], "ids": np.arange(6)},
+        {"x": PIXELS.astype(int), "y": np.array(LABELS, int), "names": np.array(["a", "b"])},
+        {"x": np.pad(PIXELS, [(0, 0)] * 3 + [(0, 1)]), "y": np.array(LABELS)},
+    ],
+)
+def test_npz_files_in_each_layout(arrays, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    labels, pixels = read(tmp_path / "a.npz")
+    assert labels == LABELS and np.array_equal(pixels, PIXELS)
+
+
+def test_idx_files(tmp_path):
+    (tmp_path / "images.GZ").write_bytes(gzip.compress(idx(PIXELS[..., 0])))
+    (tmp_path / "labels").write_bytes(idx(np.array(LABELS, np.uint8)))
+    labels, pixels = read(tmp_path / "images.GZ", labels=tmp_path / "labels")
+    assert labels == LABELS and np.array_equal(pixels, PIXELS[..., 0])
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "L", "LA", "1", "I;16", "rotated"])
+def test_every_kind_of_png_gives_the_pixels_that_a_viewer_shows(mode, tmp_path, recwarn):
+    expected = np.where(PIXELS[0, ..., 0] > 127, 255, 0).astype(np.uint8)
+    image, options = Image.fromarray(expected), {}
+    if mode == "rotated":
+        image, options["exif"] = image.rotate(90, expand=True), Image.Exif()
+        options["exif"][0x0112] = 6
+    elif mode == "I;16":
+        image = Image.fromarray(expected.astype(np.uint16) * 257)
+    else:
+        image = image.convert(mode)
+        options = {"transparency": bytes([128] * 256)} if mode == "P" else {}
+    image.save(tmp_path / "a.png", **options)
+    (picture,) = Pictures(tmp_path / "a.png")
+    assert np.array_equal(fitted(picture.image, (3, 10, 12)), [expected] * 3)
+    assert not recwarn.list
+
+
+def test_an_archive_writes_nothing(tmp_path):
+    Image.fromarray(PIXELS[0]).save(data := io.BytesIO(), "png")
+    (tmp_path / "in").mkdir()
+    with tarfile.open(path := tmp_path / "in" / "a.tar", "w") as archive:
+        member = tarfile.TarInfo("../cat/0.png")
+        member.size = data.tell()
+        archive.addfile(member, io.BytesIO(data.getvalue()))
+    assert read(path)[0] == ["cat"]
+    assert set(tmp_path.rglob("*")) == {path, path.parent}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"a": PIXELS, "b": PIXELS}, r"one array of .* but holds a \(6, 10, 12, 3\), b"),
+        ({"x": PIXELS.reshape(6, -1)}, "one array of"),
+        ({"x": PIXELS, "a": np.arange(6), "b": np.arange(6)}, "has a and b"),
+        ({"x": PIXELS, "y": np.eye(6)}, r"labels of shape \(6, 6\)"),
+        ({"x": PIXELS.astype(float)}, "0-255 scale"),
+        ({"x": np.zeros((2, 9, 9, 9))}, "four channels"),
+        ({"x": np.array([{}], object)}, "allow_pickle"),
+    ],
+)
+def test_a_bad_npz_file_is_explained(arrays, message, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("cut", [0, 20, 100])
+def test_a_damaged_image_is_named(folder, cut):
+    (path := folder / "1" / "3.PNG").write_bytes(path.read_bytes()[:cut])
+    with pytest.raises(ValueError, match=r"cannot read 1/3\.PNG in .*set: \w"):
+        read(folder)
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz", "a.npz", "a.idx", "a.gz"])
+def test_a_file_that_is_not_what_its_name_says(name, tmp_path):
+    (tmp_path / name).write_text("text")
+    with pytest.raises(ValueError, match=f"cannot read .*{name}"):
+        read(tmp_path / name)
+
+
+def test_nothing_to_read(tmp_path):
+    with pytest.raises(ValueError, match="holds no image"):
+        read(tmp_path)
+    with pytest.raises(ValueError, match="No such file"):
+        read(tmp_path / "absent")
+
+
+def test_sizes_are_checked_before_reading(folder, tmp_path, monkeypatch):
+    (tmp_path / "huge").write_bytes(b"\0\0\x08\3" + np.full(3, 60_000, ">u4").tobytes())
+    with pytest.raises(ValueError, match="the limit is 4"):
+        read(tmp_path / "huge")
+    monkeypatch.setattr(images_module, "MOST_PIXELS", 100)
+    with pytest.raises(ValueError, match="more than 100 pixels"):
+        read(folder)
