@@ -9,9 +9,10 @@ from advgeom.theory.primes import absorption_radius, make_key, prime_quantize
 
 if TYPE_CHECKING:
     from advgeom.text.auditing import audit
-    from advgeom.vision import CrossSpaceDetector
+    from advgeom.vision import CalibratedDetector, CrossSpaceDetector
 
 __all__ = [
+    "CalibratedDetector",
     "CrossSpaceDetector",
     "Pencil",
     "absorption_radius",
@@ -20,7 +21,11 @@ __all__ = [
     "make_key",
     "prime_quantize",
 ]
-_NEED_TORCH = {"CrossSpaceDetector": "advgeom.vision", "audit": "advgeom.text.auditing"}
+_NEED_TORCH = {
+    "CalibratedDetector": "advgeom.vision",
+    "CrossSpaceDetector": "advgeom.vision",
+    "audit": "advgeom.text.auditing",
+}
 
 
 def __getattr__(name: str) -> Any:

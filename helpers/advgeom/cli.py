@@ -4,12 +4,15 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import pandas as pd
+
 from advgeom import defaults, experiments
 from advgeom.claims import all_claims
+from advgeom.data.pictures import Pictures
 from advgeom.workers import Workers
 
 
@@ -36,6 +39,25 @@ def _parser() -> _Parser:
     add("--queries", type=int, default=defaults.QUERIES, help="for each text: %(default)s")
     audit.set_defaults(run=_audit)
 
+    detect = commands.add_parser("detect", help="flag attacked images")
+    steps = detect.add_subparsers(required=True, metavar="STEP")
+    fit = steps.add_parser("fit", help="learn from clean images that the model has not seen")
+    add = fit.add_argument
+    add("images", type=Path, metavar="IMAGES", help="class folders, an archive, .npz or IDX")
+    add("--labels", type=Path, metavar="FILE", help="for an array of images: .npz or IDX")
+    add("--out", type=Path, default="detector.safetensors", metavar="FILE", help="%(default)s")
+    add("--false-alarm", type=float, default=0.05, metavar="RATE", help="%(default)s")
+    add("--seed", type=int, default=0, help="for the split and the training attacks")
+    fit.set_defaults(run=_fit)
+    score = steps.add_parser("score", help="give each image a p-value")
+    add = score.add_argument
+    add("detector", type=Path, metavar="DETECTOR", help="the file that fit wrote")
+    add("images", type=Path, metavar="IMAGES", help="an image, a folder, an archive, .npz or IDX")
+    add("--out", type=Path, default="scores.csv", metavar="FILE", help="%(default)s")
+    score.set_defaults(run=_score)
+    for command in (fit, score):
+        command.add_argument("--model", required=True, help="a Hugging Face name or folder")
+
     verify = commands.add_parser("verify", help="check every statement of both papers")
     add = verify.add_argument
     add("ids", nargs="*", metavar="ID", help="only these claims, such as thm-3.1")
@@ -56,11 +78,19 @@ def _parser() -> _Parser:
     add("--paraphrases", metavar="FILE", help="use these, and generate none")
     reproduce.set_defaults(run=_reproduce)
 
+    benchmark = commands.add_parser("benchmark", help="measure speed and memory on this machine")
+    add = benchmark.add_argument
+    add("--json", action="store_true", help="print one JSON object")
+    add("--quick", action="store_true", help="small inputs, whose times mean little")
+    add("--out", type=Path, metavar="DIR", help="also save the record there")
+    benchmark.set_defaults(run=_benchmark)
+
     for command in (audit, reproduce):
         add = command.add_argument
         add("--jobs", type=int, default=1, metavar="N", help="processes that share the work")
         add("--scheduler", metavar="ADDRESS", help="share it on a Dask cluster instead")
-        add("--device", default="cpu", help="such as cuda")
+    for command in (audit, fit, score, reproduce):
+        command.add_argument("--device", default="cpu", help="such as cuda")
     return parser
 
 
@@ -94,6 +124,36 @@ def _audit(a: argparse.Namespace) -> None:
     print(f"wrote {a.out / 'audit.csv'} and {a.out / 'report.html'}")
 
 
+def _fit(a: argparse.Namespace) -> None:
+    from advgeom.vision import CalibratedDetector, HubClassifier
+    from advgeom.vision.calibrated.files import fit_files
+
+    pictures = Pictures(a.images, a.labels)
+    detector = CalibratedDetector(HubClassifier(a.model, a.device), a.false_alarm, seed=a.seed)
+    _print_counts(fit_files(pictures, detector, a.out), pictures, detector.shape_)
+    print(f"wrote {a.out}, calibrated on {len(detector.calibration_)} of them")
+
+
+def _score(a: argparse.Namespace) -> None:
+    from advgeom.vision import CalibratedDetector, HubClassifier
+    from advgeom.vision.calibrated.files import score_files
+
+    if a.out.resolve() == a.detector.resolve():
+        raise ValueError(f"{a.detector} would be overwritten: name another file with --out")
+    pictures = Pictures(a.images)
+    detector = CalibratedDetector.load(a.detector, HubClassifier(a.model, a.device))
+    _print_counts(counts := score_files(pictures, detector, a.out), pictures, detector.shape_)
+    print(f"flagged: {counts['flagged']:d}, at a false-alarm rate of {detector.false_alarm:g}")
+    print(f"wrote {a.out}")
+
+
+def _print_counts(counts: Mapping[str, int], pictures: Pictures, shape: tuple[int, ...]) -> None:
+    size = " × ".join(map(str, shape))
+    print(f"images: {counts['images']}, of which {counts['converted']:d} were converted to {size}")
+    if pictures.skipped:
+        print(f"not images: {len(pictures.skipped)} files, such as {pictures.skipped[0]!r}")
+
+
 def _verify(a: argparse.Namespace) -> int:
     claims = [claim for claim in all_claims() if not a.ids or claim.id in a.ids]
     if unknown := sorted(set(a.ids) - {claim.id for claim in claims}):
@@ -113,13 +173,9 @@ def _verify(a: argparse.Namespace) -> int:
 
 
 def _scorecard(a: argparse.Namespace) -> None:
-    def finite(value: Any) -> Any:  # JSON has no infinity
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
     table = experiments.scorecard()
     if a.json:
-        rows = [{k: finite(v) for k, v in row.items()} for row in table.to_dict("records")]
-        print(json.dumps(rows, indent=1))
+        print(json.dumps(_json_rows(table), indent=1))
         return
     for (paper, note), part in table.groupby(["paper", "note"], sort=False):
         print(f"Paper {paper}, {note}")
@@ -135,3 +191,26 @@ def _reproduce(a: argparse.Namespace) -> None:
         suffix = "" if a.scale == "paper" else f"-{a.scale}"
         record.save(path := a.out / f"{name}{suffix}.zip")
         print(f"wrote {path} (target: {record.provenance['target']})")
+
+
+def _benchmark(a: argparse.Namespace) -> int:
+    from advgeom.experiments.speed import benchmark
+
+    record = benchmark(a.quick)
+    if a.json:
+        tables = {name: _json_rows(table) for name, table in record.tables.items()}
+        print(json.dumps(tables | {"provenance": record.provenance}, indent=1))
+    else:
+        for table in record.tables.values():
+            print(table.to_string(index=False, float_format="%.4g", na_rep=""), end="\n\n")
+        print(record.provenance["hardware"])
+    if a.out:
+        record.save(a.out / f"benchmark{'-quick' * a.quick}.zip")
+    return int(not record["races"].agree.all())
+
+
+def _json_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    def finite(value: Any) -> Any:  # JSON has no infinity
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return [{k: finite(v) for k, v in row.items()} for row in table.to_dict("records")]

@@ -6,6 +6,7 @@ would give the attack away.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ def fgsm(
     model: nn.Module, images: ArrayLike, labels: ArrayLike, epsilon: float = 8 / 255
 ) -> Attacked:
     """One step of size ``epsilon`` along the sign of the loss gradient (Goodfellow et al. 2015)."""
-    radius, loss = whole_levels(epsilon), _cross_entropy(model)
+    radius, loss = whole_levels(epsilon), cross_entropy(model)
     return attack(model, images, labels, lambda x, y: ascend(loss, x, y, radius, 1, None))
 
 
@@ -48,7 +49,7 @@ def pgd(
     seed: int = 0,
 ) -> Attacked:
     """Signed gradient steps of 2.5 · epsilon / steps from a random start (Madry et al. 2018)."""
-    radius, loss = whole_levels(epsilon), _cross_entropy(model)
+    radius, loss = whole_levels(epsilon), cross_entropy(model)
     steps, rng = check.integer("steps", steps), np.random.default_rng(seed)
     return attack(model, images, labels, lambda x, y: ascend(loss, x, y, radius, steps, rng))
 
@@ -75,11 +76,14 @@ def ascend(
     loss: OnBatch,
     x: torch.Tensor,
     y: torch.Tensor,
-    radius: float,
+    radius: Any,
     steps: int,
     rng: np.random.Generator | None,
 ) -> torch.Tensor:
-    """Climb ``loss`` by signed steps. They add up to the radius, or to 2.5 from a random start."""
+    """Climb ``loss`` by signed steps. They add up to the radius, or to 2.5 from a random start.
+
+    Without a random start, the radius may be a tensor that differs from pixel to pixel.
+    """
     low, high = (x - radius).clamp(min=0), (x + radius).clamp(max=1)
     step = radius * (2.5 if rng else 1) / steps
     if rng:
@@ -98,8 +102,14 @@ def whole_levels(epsilon: float) -> float:
 def as_bytes(images: ArrayLike) -> NDArray[np.uint8]:
     """Checked images, rounded to 8 bits."""
     batch = as_images("images", images)
-    return batch if batch.dtype == np.uint8 else np.rint(255 * batch).astype(np.uint8)
+    if batch.dtype == np.uint8:
+        return batch
+    rounded = np.empty(batch.shape, np.uint8)
+    for rows in batches(batch):
+        rounded[rows] = np.rint(255 * batch[rows])
+    return rounded
 
 
-def _cross_entropy(model: nn.Module) -> OnBatch:
+def cross_entropy(model: nn.Module) -> OnBatch:
+    """The loss that the gradient attacks climb."""
     return lambda x, y: nn.functional.cross_entropy(model(x), y, reduction="sum")
