@@ -18,7 +18,8 @@ import loky
 
 from advgeom import _checks as check
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Submit = Callable[[Any], Future]
 QUEUED = 256  # the most tasks that are out at once, so that memory does not grow with their number
 LOST = "a worker died, perhaps for want of memory. Repeat the command to resume"

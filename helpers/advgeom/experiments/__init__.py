@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from advgeom import _checks as check
+from advgeom.experiments.beyond import analysis as beyond
 from advgeom.experiments.paper1 import scores as paper1_scores
 from advgeom.experiments.paper2 import scores as paper2_scores
 from advgeom.experiments.records import Record, load_record
@@ -15,7 +16,7 @@ __all__ = ["RECIPES", "Record", "load_record", "reproduce", "scorecard"]
 
 PAPER1 = ("soft-tokens", "linearisation", "clouds", "substitutions")
 PAPER2 = ("cifar10", "fashion-mnist", "kmnist", "caltech101")
-RECIPES = PAPER1 + PAPER2
+RECIPES = PAPER1 + PAPER2 + beyond.RECIPES
 SCALES = ("quick", "development", "paper")
 
 
@@ -59,15 +60,17 @@ def reproduce(
     elif target:
         raise ValueError(f"{name} trains its own classifier, and takes no target")
     else:
+        from advgeom.experiments.beyond.recipes import calibrated
         from advgeom.experiments.paper2.bench import Bench
         from advgeom.experiments.paper2.recipes import detection
 
-        setup = Bench(name, scale, device, workers)
-        tables = detection(setup, extended=name == "cifar10")
+        setup = Bench(data := name.removeprefix("calibrated-"), scale, device, workers)
+        tables = (detection if data == name else calibrated)(setup, data == "cifar10")
     command = {"command": f"advgeom reproduce {name} --scale {scale}", "device": device}
     return Record(tables, command | setup.provenance() | setup.ledger.provenance())
 
 
 def scorecard() -> pd.DataFrame:
     """Each published number beside ours, with a 95% interval, n and a verdict."""
-    return pd.DataFrame(score.row() for p in (paper1_scores, paper2_scores) for score in p.scores())
+    parts = paper1_scores, paper2_scores
+    return pd.DataFrame(score.row() for part in parts for score in part.scores())

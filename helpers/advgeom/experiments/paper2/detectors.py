@@ -36,18 +36,20 @@ def algorithm_1(readings: Readings) -> dict[str, Detector]:
     }
 
 
+def distances(bench: Bench, images: np.ndarray) -> Floats:
+    """Each image's squared Mahalanobis distance from the nearest class, at each layer."""
+    gaussians = (Mahalanobis(means, bench.references.labels) for means in bench.known)
+    means = layer_means(bench.model, bench.layers, images)
+    return np.column_stack([g.score(m) for g, m in zip(gaussians, means, strict=True)])
+
+
 def baselines(bench: Bench, images: np.ndarray) -> dict[str, Detector]:
     """Appendix I's four, and Mahalanobis by layers."""
-    gaussians = [Mahalanobis(means, bench.references.labels) for means in bench.known]
-
-    def distances(x: np.ndarray) -> Floats:
-        means = layer_means(bench.model, bench.layers, x)
-        return np.column_stack([g.score(m) for g, m in zip(gaussians, means, strict=True)])
 
     def calibrated(score: Callable[[np.ndarray], Floats], false_alarms: float) -> Detector:
         return Detector(score(images), thresholded(score(bench.calibration.images), false_alarms))
 
-    by_layer, usual = distances(images), distances(bench.calibration.images)
+    by_layer, usual = distances(bench, images), distances(bench, bench.calibration.images)
     return {
         "MD": Detector(by_layer[:, -1], thresholded(usual[:, -1], 0.15)),
         "FS": calibrated(partial(feature_squeezing, bench.model), 0.2),

@@ -1,0 +1,1 @@
+"""The experiments on our own detector, which are in neither paper."""
