@@ -69,6 +69,29 @@ def test_npz_files_in_each_layout(arrays, tmp_path):
     assert labels == LABELS and np.array_equal(pixels, PIXELS)
 
 
+def test_npy_files(tmp_path):
+    np.save(tmp_path / "x.npy", PIXELS)
+    np.save(tmp_path / "y.npy", np.array(LABELS, int))
+    labels, pixels = read(tmp_path / "x.npy", labels=tmp_path / "y.npy")
+    assert labels == LABELS and np.array_equal(pixels, PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "options"),
+    [
+        ("print.jpg", "CMYK", {}),
+        ("web.jfif", "RGB", {"format": "JPEG", "progressive": True}),
+        ("really a png.jpeg", "RGB", {"format": "PNG"}),
+        ("phone.JPG", "RGB", {"format": "MPO", "save_all": True}),
+        ("é 写真.webp", "RGB", {}),
+    ],
+)
+def test_photographs_as_cameras_and_browsers_save_them(name, mode, options, tmp_path):
+    image = Image.new("RGB", (16, 16), (200, 100, 50)).convert(mode)
+    image.save(tmp_path / name, append_images=[image] * ("save_all" in options), **options)
+    assert abs(read(tmp_path)[1] - np.array([200, 100, 50])).max() <= 3
+
+
 def test_idx_files(tmp_path):
     (tmp_path / "images.GZ").write_bytes(gzip.compress(idx(PIXELS[..., 0])))
     (tmp_path / "labels").write_bytes(idx(np.array(LABELS, np.uint8)))
@@ -130,7 +153,7 @@ def test_a_damaged_image_is_named(folder, cut):
         read(folder)
 
 
-@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz", "a.npz", "a.idx", "a.gz"])
+@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz", "a.npz", "a.npy", "a.7z", "a.gz"])
 def test_a_file_that_is_not_what_its_name_says(name, tmp_path):
     (tmp_path / name).write_text("text")
     with pytest.raises(ValueError, match=f"cannot read .*{name}"):

@@ -18,7 +18,14 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageOps
 
 MOST_BYTES, MOST_PIXELS = 4 * 10**9, 80 * 10**6  # of an array, and of one image
-FORMATS = {".bmp": "BMP", ".jpeg": "JPEG", ".jpg": "JPEG", ".png": "PNG", ".webp": "WEBP"}
+FORMATS = {
+    ".bmp": "BMP",
+    ".jfif": "JPEG",
+    ".jpeg": "JPEG",
+    ".jpg": "JPEG",
+    ".png": "PNG",
+    ".webp": "WEBP",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +110,10 @@ def read_idx(path: Path) -> NDArray[np.uint8]:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an ``.npz`` file, by name. Pickled arrays are refused."""
+    """The arrays of an ``.npz`` or ``.npy`` file, by name. Pickled arrays are refused."""
+    if path.suffix.lower() == ".npy":
+        with reading(path):
+            return {path.stem: np.lib.format.open_memmap(path, "r")}
     with reading(path), zipfile.ZipFile(path) as archive:
         check_size(sum(member.file_size for member in archive.infolist()))
         return {

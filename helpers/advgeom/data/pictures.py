@@ -1,4 +1,4 @@
-"""A user's images, one at a time: from a folder, an archive, an ``.npz`` file or an IDX file."""
+"""A user's images, one at a time: from a folder, an archive, a NumPy file or an IDX file."""
 
 import io
 import tarfile
@@ -23,6 +23,7 @@ from advgeom.data.images import (
 )
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2")
+NUMPY = (".npz", ".npy")
 Member = tuple[str, int, Callable[[], Any]]  # a name, a size and a way to open it
 
 
@@ -38,7 +39,7 @@ class Pictures:
     """The images at ``path``, which can be read more than once.
 
     Args:
-        labels: For an array of images, an ``.npz`` or IDX file that holds their labels.
+        labels: For an array of images, a NumPy or IDX file that holds their labels.
     """
 
     def __init__(self, path: Path, labels: Path | None = None) -> None:
@@ -97,12 +98,16 @@ class Pictures:
                             yield item.name, item.size, partial(_open_member, tarred, item)
 
     def _from_array(self) -> Iterator[Picture]:
-        if self.path.suffix.lower() == ".npz":
+        if self.path.suffix.lower() in NUMPY:
             images, labels = _images_and_labels(self.path)
         else:
-            images, labels = read_idx(self.path), None
+            try:
+                images, labels = read_idx(self.path), None
+            except ValueError as error:
+                others = ", ".join([*FORMATS, *ARCHIVES, *NUMPY])
+                raise ValueError(f"{error}. The other forms are a folder, {others}") from error
         if file := self._labels:
-            labels = read_npz(file) if file.suffix.lower() == ".npz" else read_idx(file)
+            labels = read_npz(file) if file.suffix.lower() in NUMPY else read_idx(file)
         images = _channels_first(str(self.path), images)
         if labels is not None and labels.shape not in ((len(images),), (len(images), 1)):
             raise ValueError(
