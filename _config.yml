@@ -15,10 +15,11 @@ parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 
 launch_buttons:
-  notebook_interface: jupyterlab
-  binderhub_url: ""
+  binderhub_url: ""  # book/_ext/notebooks.py makes the buttons
 
 sphinx:
+  local_extensions:
+    notebooks: book/_ext
   extra_extensions:
     - sphinx.ext.autodoc
     - sphinx.ext.napoleon

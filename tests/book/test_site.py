@@ -1,5 +1,6 @@
 """Open the built site in headless Chromium, as a reader would."""
 
+import os
 import shutil
 import threading
 from functools import partial
@@ -64,6 +65,13 @@ def test_a_page_is_whole_and_self_contained(browser, address, name):
         text = page.locator("article.bd-article").text_content()
         for leak in ("{eval}", ":::", "Warning:", "it/s]", "site-packages", str(ROOT)):
             assert leak not in text
+
+        download = page.locator("a.btn-download-notebook-button")
+        assert download.count() == ("```{code-cell}" in source)
+        for link in download.all():
+            assert page.request.get(link.evaluate("a => a.href")).json()["cells"]
+        launchers = page.locator("a[href*='colab.research'], a[href*='mybinder']").count()
+        assert launchers == 2 * download.count() * bool(os.environ.get("ADVGEOM_REPOSITORY"))
 
         page.set_viewport_size({"width": 375, "height": 700})
         page.wait_for_function("document.documentElement.scrollWidth <= 375", timeout=5000)
