@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import huggingface_hub
 import torch
@@ -80,10 +81,10 @@ def loading(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # a damaged file can raise nearly anything
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(
-            f"cannot load the model {name}: give a model's folder, or a Hub name that is in the "
-            f"cache or can be downloaded ({cause})"
-        ) from error
+        advice = "check that it is a whole model of the right kind"
+        if not Path(name).is_dir():
+            advice = f"check the name, and if you are offline, run `hf download {name}` when online"
+        raise ValueError(f"cannot load the model {name}: {advice} ({cause})") from error
     finally:
         for log, level in zip(logs, levels, strict=True):
             log.set_verbosity(level)
