@@ -133,6 +133,20 @@ def test_after_a_process_dies_the_finished_tasks_are_kept(tmp_path, monkeypatch)
     assert "first run" in again and again[7] == "second run"
 
 
+def test_processes_do_not_outlive_a_killed_parent(tmp_path):
+    code = """if True:
+        import os, time
+        from advgeom.workers import Workers
+        for _, pid in Workers(2).map(lambda i: time.sleep(i) or os.getpid(), [0, 600, 600]):
+            print(pid, flush=True)"""
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, env=env) as parent:
+        assert int(parent.stdout.readline()) != parent.pid
+        parent.kill()
+        parent.communicate(timeout=60)  # the pipe closes only when the workers have gone too
+    assert not list(tmp_path.glob("advgeom-*"))
+
+
 def test_an_absent_scheduler_is_one_clear_line(english, tmp_path):
     with socket.socket() as unused:  # bound, so that nothing else can listen there
         unused.bind(("127.0.0.1", 0))

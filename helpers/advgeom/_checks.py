@@ -68,6 +68,13 @@ def lengths(name: str, value: ArrayLike, *shape: int | None, infinite: bool = Fa
     return result
 
 
+def classes(name: str, value: ArrayLike, n: int, count: int) -> Floats:
+    """The classes of n samples, numbered from 0 to ``count`` - 1."""
+    if not np.isin(result := array(name, value, n), range(count)).all():
+        raise ValueError(f"{name} must be class indices from 0 to {count - 1}")
+    return result
+
+
 def distance_matrix(name: str, value: ArrayLike) -> Floats:
     """A square matrix, or a batch of them, symmetric up to rounding."""
     C = array(name, value)

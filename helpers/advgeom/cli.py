@@ -140,7 +140,7 @@ def _score(a: argparse.Namespace) -> None:
 
     if a.out.resolve() == a.detector.resolve():
         raise ValueError(f"{a.detector} would be overwritten: name another file with --out")
-    pictures = Pictures(a.images)
+    pictures = Pictures(a.images, labelled=False)
     detector = CalibratedDetector.load(a.detector, HubClassifier(a.model, a.device))
     _print_counts(counts := score_files(pictures, detector, a.out), pictures, detector.shape_)
     print(f"flagged: {counts['flagged']:d}, at a false-alarm rate of {detector.false_alarm:g}")

@@ -1,12 +1,15 @@
 """Where independent tasks run: in this process, in several on this machine, or on Dask."""
 
+import os
 import pickle
+import shutil
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -15,6 +18,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 import loky
+import psutil
 
 from advgeom import _checks as check
 
@@ -69,8 +73,9 @@ class Workers:
     def _processes(self, function: Callable) -> Iterator[Submit]:
         threads = str(max(1, loky.cpu_count() // self.jobs))
         limits = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
-        pool = loky.ProcessPoolExecutor(self.jobs, env=limits)
         with tempfile.TemporaryDirectory(prefix="advgeom-") as folder:
+            follow = partial(_follow, os.getpid(), folder)
+            pool = loky.ProcessPoolExecutor(self.jobs, initializer=follow, env=limits)
             (parcel := Path(folder, "task")).write_bytes(cloudpickle.dumps(function))
             try:
                 yield partial(pool.submit, _run, folder, parcel)
@@ -99,6 +104,20 @@ class Workers:
 
 
 SERIAL = Workers()
+
+
+def _follow(parent: int, folder: str) -> None:
+    """On a worker: if the parent is killed, tidy up and die too, for the models take memory."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _run(name: str, parcel: bytes | Path, item: Any) -> Any:

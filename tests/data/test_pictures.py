@@ -69,6 +69,27 @@ def test_npz_files_in_each_layout(arrays, tmp_path):
     assert labels == LABELS and np.array_equal(pixels, PIXELS)
 
 
+def test_one_colour_image_is_not_many_grey_ones(tmp_path):
+    np.save(tmp_path / "x.npy", PIXELS[0])
+    assert np.array_equal(read(tmp_path / "x.npy")[1], PIXELS[:1])
+
+
+def test_labels_that_are_not_wanted_do_no_harm(tmp_path):
+    np.savez(tmp_path / "a.npz", x=PIXELS, one_hot=np.eye(6), ids=np.arange(6))
+    np.save(tmp_path / "y.npy", np.array(LABELS))
+    assert read(tmp_path / "a.npz", labelled=False)[0] == [""] * 6
+    assert read(tmp_path / "a.npz", labels=tmp_path / "y.npy")[0] == LABELS
+
+
+def test_a_dangling_link_matters_only_if_it_is_an_image(folder):
+    for name in (".#lock", "notes.txt"):
+        (folder / name).symlink_to("nowhere")
+    assert read(folder)[0] == LABELS
+    (folder / "gone.png").symlink_to("nowhere")
+    with pytest.raises(ValueError, match=r"gone\.png in .*No such file"):
+        read(folder)
+
+
 def test_npy_files(tmp_path):
     np.save(tmp_path / "x.npy", PIXELS)
     np.save(tmp_path / "y.npy", np.array(LABELS, int))

@@ -13,6 +13,7 @@ from advgeom.cli import main
 from advgeom.data import fashion_sample
 from advgeom.vision import HubClassifier, pgd
 from advgeom.vision.calibrated import detector as detector_module
+from advgeom.vision.calibrated.evidence import Evidence
 from advgeom.vision.inference import logits
 from advgeom.vision.training import train
 
@@ -67,12 +68,33 @@ def test_the_wrapper_agrees_with_the_pipeline(folder):
     assert ours == pytest.approx([theirs[name] for name in DATA.classes], abs=1e-4)
 
 
+def test_a_model_that_reads_blue_first(tmp_path):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path)
+    processor = transformers.MobileViTImageProcessorPil(size={"shortest_edge": 32}, crop_size=32)
+    processor.save_pretrained(tmp_path)
+    pixels = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
+    model = HubClassifier(tmp_path)
+    theirs = model.network(**processor(Image.fromarray(pixels), return_tensors="pt")).logits
+    assert logits(model, pixels.transpose(2, 0, 1)[None]) == pytest.approx(theirs.numpy(), abs=1e-6)
+
+
+def test_batches_suit_the_size_that_the_network_reads(folder):
+    model, sizes = HubClassifier(folder), []
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    model.input_shape = 3, 224, 224
+    model.forward = lambda x: x.flatten(1)[:, 400:410]
+    pgd(model, DATA.images[:20], DATA.labels[:20], steps=1)
+    Evidence.fit(model, DATA.images[:20]).rows(DATA.images[:20])
+    assert max(sizes) == 5
+
+
 def test_labels_by_name_synonym_or_number(folder):
     model = HubClassifier(folder)
     model.classes = ["T-shirt", "crane, bird", "crane, hoist", "0"]
     labels = ["t_shirt", "Hoist", "002", "1.0", "0"]
     assert list(map(model.class_of, labels)) == [0, 2, 2, 1, 3]
-    for label, message in (("crane", r"classes \[1, 2\]"), ("4", "none of the model's")):
+    for label, message in (("crane", r"classes \[1, 2\]"), ("4", "none of"), ("-1", "none of")):
         with pytest.raises(ValueError, match=message):
             model.class_of(label)
 
@@ -133,6 +155,7 @@ def test_a_stopped_fit_of_an_archive_resumes_to_the_same_detector(
         ("fit {clean} --false-alarm 0.001", "too few"),
         ("fit {clean} --out {clean}", "is a folder"),
         ("fit {clean} --labels {saved}", "from its folders"),
+        ("fit {saved} --labels {folder}/config.json --out {folder}/config.json", "or an input"),
         ("fit {clean} --model {clean}", "cannot load the model"),
         ("score {folder}/config.json {clean}", "not a saved detector"),
         ("score {folder}/model.safetensors {clean}", "some other safetensors"),

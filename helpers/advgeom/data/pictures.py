@@ -40,18 +40,20 @@ class Pictures:
 
     Args:
         labels: For an array of images, a NumPy or IDX file that holds their labels.
+        labelled: Whether to look for labels among the arrays of an ``.npz`` file.
     """
 
-    def __init__(self, path: Path, labels: Path | None = None) -> None:
+    def __init__(self, path: Path, labels: Path | None = None, labelled: bool = True) -> None:
         with reading(path):
             path.stat()
-        self.path, self._labels = path, labels
+        self.path, self.labels = path, labels
+        self._labelled = labelled and labels is None
         self.skipped: list[str] = []
         """The files that the last reading passed over, as they have no image's suffix."""
 
     def __iter__(self) -> Iterator[Picture]:
         files = self.path.is_dir() or self.path.name.lower().endswith((*ARCHIVES, *FORMATS))
-        if files and self._labels:
+        if files and self.labels:
             raise ValueError(f"{self.path} takes its labels from its folders, and from no file")
         self.skipped, empty = [], True
         for picture in self._from_files() if files else self._from_array():
@@ -83,7 +85,8 @@ class Pictures:
             if path.is_dir():
                 for file in _walk(path):
                     name = file.relative_to(path).as_posix()
-                    yield name, file.stat().st_size, partial(file.open, "rb")
+                    size = file.stat().st_size if file.exists() else 0  # a link may dangle
+                    yield name, size, partial(file.open, "rb")
             elif path.suffix.lower() in FORMATS:
                 yield path.name, path.stat().st_size, partial(path.open, "rb")
             elif path.suffix.lower() == ".zip":
@@ -99,14 +102,14 @@ class Pictures:
 
     def _from_array(self) -> Iterator[Picture]:
         if self.path.suffix.lower() in NUMPY:
-            images, labels = _images_and_labels(self.path)
+            images, labels = _images_and_labels(self.path, self._labelled)
         else:
             try:
                 images, labels = read_idx(self.path), None
             except ValueError as error:
                 others = ", ".join([*FORMATS, *ARCHIVES, *NUMPY])
                 raise ValueError(f"{error}. The other forms are a folder, {others}") from error
-        if file := self._labels:
+        if file := self.labels:
             labels = read_npz(file) if file.suffix.lower() in NUMPY else read_idx(file)
         images = _channels_first(str(self.path), images)
         if labels is not None and labels.shape not in ((len(images),), (len(images), 1)):
@@ -123,7 +126,7 @@ class Pictures:
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """The files in a folder, in order. A linked folder is entered, unless it makes a loop."""
     if folder.resolve() not in above:
-        for path in sorted(folder.iterdir()):
+        for path in sorted(p for p in folder.iterdir() if not p.name.startswith(".")):
             yield from _walk(path, (*above, folder.resolve())) if path.is_dir() else [path]
 
 
@@ -134,7 +137,7 @@ def _open_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]
         return None
 
 
-def _images_and_labels(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+def _images_and_labels(path: Path, labelled: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """The arrays are told apart by their shapes, whatever their names."""
     arrays = read_arrays(path)
     images = [name for name, array in arrays.items() if array.ndim > 2]
@@ -142,6 +145,10 @@ def _images_and_labels(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
         held = ", ".join(f"{name} {array.shape}" for name, array in arrays.items()) or "nothing"
         raise ValueError(f"{path} must hold one array of N × H × W images, but holds {held}")
     found = arrays.pop(images[0])
+    if found.ndim == 3 and found.shape[2] <= 4:  # one image, with its channels last
+        found = found[None]
+    if not labelled:
+        return found, None
     labels = [name for name, array in arrays.items() if array.shape[:1] == found.shape[:1]]
     labels = [name for name in labels if name.lower() in ("labels", "label", "y")] or labels
     if len(labels) > 1:

@@ -59,13 +59,11 @@ def attack(model: nn.Module, images: ArrayLike, labels: ArrayLike, perturb: OnBa
     """Check the arguments, ``perturb`` each batch, round it to 8 bits, and judge the result."""
     clean = as_bytes(images)
     before = logits(model, clean)
-    truth = check.array("labels", labels, len(clean))
-    if not np.isin(truth, range(before.shape[1])).all():
-        raise ValueError(f"labels must be class indices from 0 to {before.shape[1] - 1}")
+    truth = check.classes("labels", labels, *before.shape)
 
     attacked = np.empty_like(clean)
     with evaluating(model):
-        for rows in batches(clean):
+        for rows in batches(clean, model):
             x = as_tensor(clean[rows], model).contiguous()  # as pyautoattack assumes
             y = torch.as_tensor(truth[rows], dtype=torch.long, device=x.device)
             attacked[rows] = (255 * perturb(x, y).detach().clamp(0, 1)).round().byte().cpu().numpy()
@@ -99,15 +97,20 @@ def whole_levels(epsilon: float) -> float:
     return float(np.floor(check.number("epsilon", epsilon, 0, 1) * 255 + 1e-6) / 255)
 
 
+def rounded(x: torch.Tensor) -> torch.Tensor:
+    """Floats in [0, 1], as an image file would store them."""
+    return (255 * x).round() / 255
+
+
 def as_bytes(images: ArrayLike) -> NDArray[np.uint8]:
     """Checked images, rounded to 8 bits."""
     batch = as_images("images", images)
     if batch.dtype == np.uint8:
         return batch
-    rounded = np.empty(batch.shape, np.uint8)
+    levels = np.empty(batch.shape, np.uint8)
     for rows in batches(batch):
-        rounded[rows] = np.rint(255 * batch[rows])
-    return rounded
+        levels[rows] = np.rint(255 * batch[rows])
+    return levels
 
 
 def cross_entropy(model: nn.Module) -> OnBatch:

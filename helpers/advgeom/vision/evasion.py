@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from advgeom import _checks as check
-from advgeom.vision.attacks import Attacked, attack, whole_levels
+from advgeom.vision.attacks import Attacked, attack, rounded, whole_levels
 from advgeom.vision.calibrated.evidence import lead
 
 MOMENTUM, RATE = 0.8, 0.5
@@ -50,7 +50,7 @@ def orthogonal_pgd(
             for step in range(steps):
                 if not len(i := torch.where(least >= enough)[0]):
                     return best
-                now = ((255 * x[i]).round() / 255).requires_grad_()
+                now = rounded(x[i]).requires_grad_()
                 gap, score = lead(model(now), y[i]), suspicion(now).float()
                 better = (gap < 0) & (score < least[i])
                 best[i[better]], least[i[better]] = now.detach()[better], score.detach()[better]

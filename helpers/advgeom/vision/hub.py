@@ -15,6 +15,8 @@ from advgeom._torch import loading, usable
 class HubClassifier(nn.Module):
     """An image classifier with its resizing and normalising inside, so that attacks pass through.
 
+    It shows the network the whole image, where the model's own processor may crop the edges.
+
     Args:
         model: A Hub name or a folder.
         device: Where to run it.
@@ -32,20 +34,22 @@ class HubClassifier(nn.Module):
             processor = transformers.AutoImageProcessor.from_pretrained(
                 model, trust_remote_code=False
             )
-            # What the processor does to black and to white gives its size and its normalisation.
+            # What the processor does to plain colours gives its size, scaling and channel order.
             mode = "L" if getattr(self.network.config, "num_channels", 3) == 1 else "RGB"
-            plain = [Image.new(mode, (224, 224), colour) for colour in ("black", "white")]
-            black, white = processor(plain, return_tensors="pt")["pixel_values"].float()
-        self.shape: tuple[int, ...] = tuple(black.shape)
+            plain = [Image.new(mode, (224, 224), colour) for colour in ("black", "white", "red")]
+            black, white, red = processor(plain, return_tensors="pt")["pixel_values"].float()
+        self.input_shape: tuple[int, ...] = tuple(black.shape)
         """The C × H × W that the network reads."""
         self.black = nn.Buffer(black.mean(dim=(1, 2), keepdim=True), persistent=False)
         self.white = nn.Buffer(white.mean(dim=(1, 2), keepdim=True), persistent=False)
+        self._bgr = bool((red - black).mean(dim=(1, 2)).argmax() == 2)
         self.classes = [name for _, name in sorted(self.network.config.id2label.items())]
         self.to(device).eval().requires_grad_(False)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.shape[2:] != self.shape[1:]:
-            x = nn.functional.interpolate(x, self.shape[1:], mode="bilinear", antialias=True)
+        if x.shape[2:] != self.input_shape[1:]:
+            x = nn.functional.interpolate(x, self.input_shape[1:], mode="bilinear", antialias=True)
+        x = x.flip(1) if self._bgr else x
         return self.network(pixel_values=self.black + x * (self.white - self.black)).logits
 
     def class_of(self, label: str) -> int:
@@ -72,5 +76,5 @@ class HubClassifier(nn.Module):
 
 def _plain(name: str) -> str:
     """A name without its case or separators, and a number without its padding."""
-    name = " ".join(re.split(r"[\s_/-]+", name.lower())).strip()
+    name = " ".join(re.split(r"[\s_/]+|\b-", name.lower())).strip()
     return re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)

@@ -1,5 +1,6 @@
 """Run a torch image classifier on arrays, a batch at a time."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,9 +21,13 @@ def as_tensor(images: np.ndarray, model: nn.Module) -> torch.Tensor:
     return torch.from_numpy(floats).to(next(model.parameters(), torch.empty(0)))
 
 
-def batches(images: np.ndarray) -> Iterator[slice]:
-    """Slices that cover the images. Larger images come in smaller batches, to bound the memory."""
-    size = min(BATCH, max(1, PIXELS // images[0, 0].size))
+def batches(images: np.ndarray, model: nn.Module | None = None) -> Iterator[slice]:
+    """Slices that cover the images. Larger images come in smaller batches, to bound the memory.
+
+    A model that enlarges its input says so with an attribute ``input_shape``, C × H × W.
+    """
+    pixels = max(images[0, 0].size, math.prod(getattr(model, "input_shape", ())[1:]))
+    size = min(BATCH, max(1, PIXELS // pixels))
     return (slice(start, start + size) for start in range(0, len(images), size))
 
 
@@ -47,7 +52,7 @@ def _run(model: nn.Module, images: ArrayLike, penultimate: bool) -> Floats:
         raise ValueError(f"model must be a torch module, not {type(model).__name__}")
     images, parts = as_images("images", images), []
     with evaluating(model), last_linear_call(model) as calls:
-        for rows in batches(images):
+        for rows in batches(images, model):
             try:
                 output = model(as_tensor(images[rows], model))
             except RuntimeError as error:

@@ -14,7 +14,7 @@ from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 from torch import nn
 
-from advgeom.vision.attacks import Attacked, OnBatch, attack, whole_levels
+from advgeom.vision.attacks import Attacked, OnBatch, attack, rounded, whole_levels
 
 
 def autoattack(
@@ -81,7 +81,7 @@ def spatial(model: nn.Module, images: ArrayLike, labels: ArrayLike) -> Attacked:
 
 class _Rounding(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x + ((255 * x).round() / 255 - x).detach()
+        return x + (rounded(x) - x).detach()
 
 
 def _wrapped(model: nn.Module, x: torch.Tensor) -> foolbox.PyTorchModel:

@@ -36,7 +36,8 @@ class CalibratedDetector:
     detector can evade it. Images are rounded to 8 bits.
 
     Args:
-        model: Any differentiable torch module from N × C × H × W images in [0, 1] to logits.
+        model: Any differentiable torch module from N × C × H × W images in [0, 1] to logits. If it
+            enlarges them, give it an attribute ``input_shape``, and batches will shrink to suit.
         false_alarm: The p-value at or below which an image is flagged.
         seed: For the division of the images, and for the training attacks.
     """
@@ -185,8 +186,7 @@ def _check_model(model: nn.Module, images: np.ndarray, labels: Floats) -> None:
             raise ValueError("model must be differentiable, since the detector attacks it to learn")
     if found.shape[1] < 2 or (found.min() >= 0 and np.allclose(found.sum(axis=1), 1, atol=1e-2)):
         raise ValueError("model must return logits for two or more classes, not probabilities")
-    if not np.isin(labels, range(found.shape[1])).all():
-        raise ValueError(f"labels must be class indices from 0 to {found.shape[1] - 1}")
+    check.classes("labels", labels, *found.shape)
     if (right := np.mean(found.argmax(axis=1) == labels)) < 0.25:
         raise ValueError(
             f"the model agrees with only {right:.0%} of the labels: are they numbered as its "

@@ -46,7 +46,9 @@ class Evidence:
     def rows(self, images: np.ndarray) -> Rows:
         """The features of checked images."""
         with evaluating(self.model):
-            parts = [self(as_tensor(images[rows], self.model)) for rows in batches(images)]
+            parts = [
+                self(as_tensor(images[rows], self.model)) for rows in batches(images, self.model)
+            ]
         found = {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
         if not all(np.isfinite(values).all() for values in found.values()):
             raise ValueError("model returned NaN or an infinite value")

@@ -32,7 +32,7 @@ def fit_files(pictures: Pictures, detector: CalibratedDetector, out: Path) -> Co
     It works at the images' own size if they share one that is no larger than the model's.
     """
     model = _classifier(detector)
-    _check_output(out, pictures.path)
+    _check_output(out, pictures)
     keys, sizes, modes = [], set(), set()
     for name, label, image in pictures:
         with reading(f"the label of {name} in {pictures.path}"):
@@ -41,8 +41,11 @@ def fit_files(pictures: Pictures, detector: CalibratedDetector, out: Path) -> Co
             keys.append((model.class_of(label), name))
         sizes.add(image.size[::-1])
         modes.add(image.mode)
-    native = len(sizes) == 1 and np.prod(min(sizes)) <= np.prod(model.shape[1:])
-    shape = 1 if modes == {"L"} else model.shape[0], *(min(sizes) if native else model.shape[1:])
+    native = len(sizes) == 1 and np.prod(min(sizes)) <= np.prod(model.input_shape[1:])
+    shape = (
+        1 if modes == {"L"} else model.input_shape[0],
+        *(min(sizes) if native else model.input_shape[1:]),
+    )
     with reading(pictures.path):
         check_size(len(keys) * int(np.prod(shape)))
 
@@ -54,7 +57,7 @@ def fit_files(pictures: Pictures, detector: CalibratedDetector, out: Path) -> Co
     labels = [keys[i][0] for i in order]
 
     key = [fingerprint(model), digest(map(bytes, images)), labels, shape, detector.seed]
-    key += [model.black.tolist(), model.white.tolist(), model.shape]
+    key += [model.black.tolist(), model.white.tolist(), model.input_shape]
     with _progress(out, key) as kept, tqdm(desc="fitting", total=STAGES, disable=None) as bar:
 
         def stage(name: str, compute: Callable[[], Arrays]) -> Arrays:
@@ -69,7 +72,7 @@ def fit_files(pictures: Pictures, detector: CalibratedDetector, out: Path) -> Co
 def score_files(pictures: Pictures, detector: CalibratedDetector, out: Path) -> Counter[str]:
     """Write a row for each image, and count them. A damaged one shows before any is scored."""
     model, shape = _classifier(detector), detector.shape_
-    _check_output(out, pictures.path)
+    _check_output(out, pictures)
     total, counts = sum(1 for _ in pictures), Counter[str]()
 
     def judged(images: np.ndarray) -> Arrays:
@@ -99,9 +102,10 @@ def _classifier(detector: CalibratedDetector) -> HubClassifier:
     return detector.model
 
 
-def _check_output(out: Path, given: Path) -> None:
-    if out.is_dir() or out.resolve() == given.resolve():
-        raise ValueError(f"{out} is a folder or the input: name another file with --out")
+def _check_output(out: Path, pictures: Pictures) -> None:
+    given = filter(None, (pictures.path, pictures.labels))
+    if out.is_dir() or out.resolve() in map(Path.resolve, given):
+        raise ValueError(f"{out} is a folder or an input: name another file with --out")
 
 
 def _changes(image: Image.Image, shape: tuple[int, ...]) -> str:

@@ -9,7 +9,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from advgeom.vision.attacks import Attacked, ascend, attack, cross_entropy
+from advgeom.vision.attacks import Attacked, ascend, attack, cross_entropy, rounded
 from advgeom.vision.calibrated.evidence import lead
 
 MOST_SOURCES = 500  # for each attack
@@ -35,9 +35,9 @@ def _many_steps(model: nn.Module, rng: Generator, x: Tensor, y: Tensor) -> Tenso
 def _boundary(model: nn.Module, rng: Generator, x: Tensor, y: Tensor) -> Tensor:
     """Newton steps to just past the boundary with the runner-up, much as in DeepFool."""
     for _ in range(8):
-        rounded = ((255 * x).round() / 255).requires_grad_()
-        gap = lead(model(rounded), y)
-        (slope,) = torch.autograd.grad(gap.sum(), rounded)
+        stored = rounded(x).requires_grad_()
+        gap = lead(model(stored), y)
+        (slope,) = torch.autograd.grad(gap.sum(), stored)
         slope = slope * torch.where(slope > 0, x > 0, x < 1)
         length = (gap > 0) * (gap.detach() + 0.1) / (slope.square().sum(dim=(1, 2, 3)) + 1e-12)
         x = (x - length[:, None, None, None] * slope).clamp(0, 1)
