@@ -38,6 +38,7 @@ def test_the_scorecard_prints_strict_json(capsys):
         assert row["ours"] is None or row["low"] <= row["ours"] <= row["high"]
         assert ("stand-in" in row["note"]) == (row["paper"] == 1)
     assert sum(row["source"] == "Table 1a" for row in rows) == 13 * 5
+    assert sum(row["source"] == "Beyond" for row in rows) == 2 * 3
 
 
 def test_reproduce_writes_a_record(tmp_path, monkeypatch):

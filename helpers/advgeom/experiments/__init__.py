@@ -1,5 +1,6 @@
 """Recipes that write records, the published numbers, and the scorecard."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +67,13 @@ def reproduce(
 
         setup = Bench(data := name.removeprefix("calibrated-"), scale, device, workers)
         tables = (detection if data == name else calibrated)(setup, data == "cifar10")
-    command = {"command": f"advgeom reproduce {name} --scale {scale}", "device": device}
+    given = {"--scale": scale, "--target": target, "--paraphrases": paraphrases}
+    options = (str(word) for option in given.items() if option[1] for word in option)
+    command = {"command": shlex.join(["advgeom", "reproduce", name, *options]), "device": device}
     return Record(tables, command | setup.provenance() | setup.ledger.provenance())
 
 
 def scorecard() -> pd.DataFrame:
     """Each published number beside ours, with a 95% interval, n and a verdict."""
-    parts = paper1_scores, paper2_scores
+    parts = paper1_scores, paper2_scores, beyond
     return pd.DataFrame(score.row() for part in parts for score in part.scores())

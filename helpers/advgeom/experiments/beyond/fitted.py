@@ -29,6 +29,7 @@ from advgeom.vision.calibrated.evidence import Rows
 from advgeom.vision.calibrated.rehearsal import ATTACKS, rehearse
 from advgeom.vision.calibrated.suspicion import Suspicion
 
+VERSION = 1  # of the cached fits, and of the tables that are made from them
 PER_ATTACK = supervised(
     make_pipeline(
         StandardScaler(), FunctionTransformer(np.arcsinh), LogisticRegression(max_iter=1000)
@@ -122,7 +123,7 @@ class Fitted:
         return pd.concat(parts)
 
     def _stage(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
-        done = self.bench.ledger.run("calibrated-fit-1", [*self._key, name], compute)
+        done = self.bench.ledger.run(f"calibrated-fit-{VERSION}", [*self._key, name], compute)
         self._stages[name] = {key: np.array(value) for key, value in done.items()}
         return self._stages[name]
 

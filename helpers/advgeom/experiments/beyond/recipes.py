@@ -11,7 +11,7 @@ import pandas as pd
 from advgeom.data import Images, load_caltech101
 from advgeom.data.images import jpeg
 from advgeom.experiments.beyond.analysis import ATTACKS, OURS
-from advgeom.experiments.beyond.fitted import Fitted, listed
+from advgeom.experiments.beyond.fitted import VERSION, Fitted, listed
 from advgeom.experiments.beyond.stand_in import differentiable
 from advgeom.experiments.paper2 import tables
 from advgeom.experiments.paper2.bench import Bench
@@ -35,13 +35,15 @@ def calibrated(bench: Bench, compression: bool) -> Tables:
     ours = cache(lambda: Fitted(bench, unused[:n], rivals=True))
     copy = cache(lambda: Fitted(bench, unused[n : 2 * n], seed=1))
 
-    def stage(name: str, compute: Callable[[], Tables], prefix: str = "") -> Tables:
-        found = bench.tables(f"calibrated-{name}-1", [bench.test.images], compute)
-        return {f"{prefix} {key}".strip(): table for key, table in found.items()}
-
     attacked = bench.attacked(names, bench.sources)
     # AutoAttack is costly, and most of its successes are APGD's.
     tried = bench.attacked([name for name in names if name != "AA4"], bench.validation)
+    versions = [bench.test.images, *(done.images for done in [*attacked.values(), *tried.values()])]
+
+    def stage(name: str, compute: Callable[[], Tables], prefix: str = "") -> Tables:
+        found = bench.tables(f"calibrated-{name}-{VERSION}", versions, compute)
+        return {f"{prefix} {key}".strip(): table for key, table in found.items()}
+
     found = stage("validation", lambda: _judged(ours(), bench.validation, tried), "validation")
     found |= stage("test", lambda: _judged(ours(), bench.sources, attacked, with_baselines=True))
     found |= stage("shifts", lambda: {"shifts": _shifts(ours(), bench.calibration.images)})
@@ -56,7 +58,7 @@ def _judged(
     ours: Fitted, sources: Images, attacked: dict[str, Attacked], with_baselines: bool = False
 ) -> Tables:
     """Each variant's verdict on the sources under each attack, by both protocols."""
-    sets = {"clean": sources.images} | {name: done.images for name, done in attacked.items()}
+    sets = tables.versions(sources.images, attacked)
     rows = ours.rows(images := np.concatenate([*sets.values()]))
     detectors = ours.per_attack(rows)
     if with_baselines:

@@ -27,7 +27,7 @@ def detection(bench: Bench, extended: bool) -> Tables:
             attacked[f"FNet {name}"] = done
             trials.append(Trial(f"FNet {name}", (name,)))
 
-    sets = {"clean": sources.images} | {name: done.images for name, done in attacked.items()}
+    sets = tables.versions(sources.images, attacked)
 
     def scores() -> Tables:
         readings = bench.readings(sets.values(), sources)

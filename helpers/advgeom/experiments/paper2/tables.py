@@ -21,6 +21,11 @@ class Trial(NamedTuple):
     seen: tuple[str, ...]
 
 
+def versions(clean: np.ndarray, attacked: dict[str, Attacked]) -> Sets:
+    """The source images, as they are and under each attack."""
+    return {"clean": clean} | {name: done.images for name, done in attacked.items()}
+
+
 def own_trials(attacks: Iterable[str]) -> list[Trial]:
     """The paper's protocol: one detector for each attack."""
     return [Trial(name, (name,)) for name in attacks if name != "clean"]

@@ -108,7 +108,7 @@ def zero_shot(bench: ZeroShotBench) -> tables.Tables:
     """Every detector's score for every image, and what the assistant saw in it."""
     sources, references = bench.sources, bench.references
     attacked = {name: bench.attacked(name) for name in ATTACKS}
-    sets = {"clean": sources.images} | {name: done.images for name, done in attacked.items()}
+    sets = tables.versions(sources.images, attacked)
     queries = replace(
         sources, images=np.concatenate([*sets.values()]), labels=np.tile(sources.labels, len(sets))
     )

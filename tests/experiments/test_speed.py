@@ -1,0 +1,37 @@
+"""That the benchmark runs and that its checks can fail. Nothing here is timed."""
+
+import json
+from dataclasses import replace
+
+from advgeom import cli
+from advgeom.experiments import Record, speed
+from advgeom.experiments.records import SHIPPED
+from advgeom.experiments.speed import races
+
+
+def test_both_sides_of_every_race_agree(tmp_path, capsys):
+    assert cli.main(["benchmark", "--quick", "--json", "--out", str(tmp_path)]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert [row["agree"] for row in found["races"]] == [True] * 4
+    assert list(Record.load(tmp_path / "benchmark-quick.zip").tables) == [
+        "races",
+        "costs",
+        "growth",
+    ]
+
+
+def test_a_wrong_answer_gives_status_1(monkeypatch):
+    right = races.entropic_gw
+    monkeypatch.setattr(
+        races, "entropic_gw", lambda *a: replace(right(*a), energy=1.001 * right(*a).energy)
+    )
+    monkeypatch.setattr(races, "run", lambda quick: [races._transport(3)])
+    for part in (speed.costs, speed.growth):
+        monkeypatch.setattr(part, "run", lambda quick: [])
+    assert cli.main(["benchmark"]) == 1
+
+
+def test_the_shipped_record_is_a_whole_run_of_committed_code():
+    provenance = Record.load(SHIPPED / "benchmark.zip").provenance
+    assert provenance["command"] == "advgeom benchmark"
+    assert all(int(commit, 16) for commit in provenance["commits"])
