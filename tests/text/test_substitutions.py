@@ -109,7 +109,7 @@ def test_the_budgets_match_an_optimiser(charts):
     assert chart.flip_budget == np.delete(chart.budgets, top).min()
 
 
-def test_the_target_runs_once_and_in_reverse_once_for_each_rival(charts):
+def test_the_target_runs_once_and_in_reverse_for_both_rivals_together(charts):
     calls, layer = [], charts.target.model.bert.pooler
     hooks = [
         layer.register_forward_hook(lambda *_: calls.append("forward")),
@@ -118,7 +118,7 @@ def test_the_target_runs_once_and_in_reverse_once_for_each_rival(charts):
     charts.chart(TEXT)
     for hook in hooks:
         hook.remove()
-    assert calls == ["forward", "reverse", "reverse"]
+    assert calls == ["forward", "reverse"]
 
 
 def test_a_text_without_swaps(charts):

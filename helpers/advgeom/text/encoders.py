@@ -18,7 +18,7 @@ from advgeom._torch import last_linear_call, loading, usable
 from advgeom.data.cache import digest
 from advgeom.defaults import PROXY, TARGET
 
-BATCH = 32
+BATCH, RIVALS = 32, 4  # texts or tangents in one pass, and classes in one reverse pass
 # Forward-mode differentiation is not implemented for the fused attention kernels.
 LOADING: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32}
 
@@ -147,9 +147,13 @@ class Target(Encoder):
             z = self.from_tokens(point)
         logits = self.W @ z.detach().cpu().numpy() + self.b
         gaps, slopes = self.W - self.W[logits.argmax()], np.zeros((len(logits), *point.shape))
-        for j in np.flatnonzero(gaps.any(axis=1)):
-            (slope,) = torch.autograd.grad(z, point, torch.tensor(gaps[j]).to(z), retain_graph=True)
-            slopes[j] = slope.cpu().numpy()
+        rivals = np.flatnonzero(gaps.any(axis=1))
+        for start in range(0, len(rivals), RIVALS):
+            some = rivals[start : start + RIVALS]
+            (slope,) = torch.autograd.grad(
+                z, point, torch.tensor(gaps[some]).to(z), retain_graph=True, is_grads_batched=True
+            )
+            slopes[some] = slope.cpu().numpy()
         return logits, slopes
 
     def readout(self, label: str, rival: str) -> tuple[Floats, float]:

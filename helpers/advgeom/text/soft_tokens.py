@@ -16,11 +16,11 @@ also avoids the softmax's cancellation, which ruins float32 derivatives as τ gr
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 import scipy.special
 import scipy.stats
 import torch
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from advgeom import _checks as check
 from advgeom._checks import Floats
@@ -63,10 +63,9 @@ class SoftTokens:
         logits, slopes = self.target.gradients(base[:, :h])
         tangents /= self._epsilon
         _, J_P = self.proxy.jacobian(base[:, h:], tangents[..., h:])
-        pencil = Chart(logits, np.einsum("clh,qlh->cq", slopes, tangents[..., :h]), J_P).pencil(
-            ridge
-        )
-        return pencil.multiclass_budget(logits, np.eye(len(logits)), np.zeros(len(logits)))
+        chart = Chart(logits, np.einsum("clh,qlh->cq", slopes, tangents[..., :h]), J_P)
+        with threadpool_limits(1, "blas"):  # more would spin on, and slow the next text
+            return chart.pencil(ridge).multiclass_budget(logits, np.eye(len(logits)), 0 * logits)
 
     def chart_along(self, text: str, G: ArrayLike) -> Chart:
         """The chart for a given matrix G, LV × q."""
@@ -109,12 +108,14 @@ class SoftTokens:
             gram = scipy.stats.wishart(unseen, np.eye(q)).rvs(random_state=rng)
         else:
             gram = (rest := rng.standard_normal((q, unseen))) @ rest.T
-        factor = np.linalg.cholesky(draws @ draws.T + gram)
-        draws = scipy.linalg.solve_triangular(factor, draws, lower=True).reshape(q * L, -1)
 
+        # In torch, because NumPy's threads would go on spinning while the models need the cores.
+        seen = torch.from_numpy(draws)
+        factor = torch.linalg.cholesky(seen @ seen.T + torch.tensor(gram))
+        seen = (self._epsilon * factor.inverse() @ seen).reshape(q, L, -1)
+        spread = seen[..., 1:] @ torch.from_numpy(self._root)
         kappa = np.sqrt(2 * a * V + a**2 * V * (V - 1))
-        spread = (draws[:, 1:] @ self._root).reshape(q, L, -1)
-        return base, self._epsilon * (spread + kappa * draws[:, 0].reshape(q, L, 1) * fade)
+        return base, spread.addcmul_(seen[..., :1], torch.from_numpy(kappa * fade)).numpy()
 
     @cached_property
     def _root(self) -> Floats:
