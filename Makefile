@@ -8,7 +8,7 @@ LAB_SETTINGS := $(VENV)/share/jupyter/lab/settings/overrides.json
 # Jupyter starts kernels as `python`, found on the PATH.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: book test faults lab lint setup clean
+.PHONY: book test faults lab lint picture setup clean
 
 book: setup
 	"$(BIN)/jupyter-book" build . --all --warningiserror --keep-going --nitpick
@@ -29,6 +29,9 @@ lint: setup
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/python" tests/book/lint_cells.py
 	"$(BIN)/mypy"
+
+picture: setup
+	"$(BIN)/python" tests/book/test_picture.py
 
 setup: $(READY)
 

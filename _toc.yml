@@ -30,6 +30,8 @@ parts:
     chapters:
       - file: book/part3/audit
       - file: book/part3/substitutions
+      - file: book/part3/calibrated
+      - file: book/part3/crossover
   - caption: Reference
     chapters:
       - file: book/reference/scorecard
@@ -39,5 +41,6 @@ parts:
       - file: book/reference/data
       - file: book/reference/api
       - file: book/reference/commands
+      - file: book/reference/performance
       - file: book/reference/development
       - file: book/reference/bibliography

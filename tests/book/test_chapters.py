@@ -52,11 +52,12 @@ def test_a_chapter_has_its_parts(path):
     assert all(figure["figure"]["caption"] and figure["image"]["alt"] for figure in figures)
 
 
-def test_the_examples_of_the_api_page_run():
+def test_the_examples_of_the_api_page_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     page = (ROOT / "book/reference/api.md").read_text(encoding="utf-8")
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL):
         exec(example, names)
     assert names["table"].flip_budget[0] > 0
     assert names["budget"] > 0
-    assert names["flagged"].shape == (20,)
+    assert names["flagged"].shape == names["p"].shape == (20,)

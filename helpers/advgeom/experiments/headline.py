@@ -26,7 +26,7 @@ def numbers() -> pd.DataFrame:
     (auc,) = (score.row() for score in paper1.scores() if score.published.source == "Figure 5b")
     rows = {"Paper 1, AUC (FinBERT's stand-in)": 100 * np.array([auc["published"], auc["ours"]])}
     for table, label in TABLES.items():
-        cells = published().loc[table, "Algorithm 1"].astype(float).reset_index()
+        cells = published()["Algorithm 1"].xs(table).astype(float).reset_index()
         record, own = load_record(cells.data[0]), f"calibrated-{cells.data[0]}"
         ours = [Outcomes(record, attack).draws("Algorithm 1")[0] for attack in cells.attack]
         row = [cells["Algorithm 1"].mean(), np.mean(ours)]
