@@ -1,6 +1,7 @@
 # Every target sets up .venv first. In an active conda environment, pass VENV=$CONDA_PREFIX.
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 2
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.advgeom-ready
 LAB_SETTINGS := $(VENV)/share/jupyter/lab/settings/overrides.json
@@ -14,7 +15,7 @@ book: setup
 	"$(BIN)/jupyter-book" build . --all --warningiserror --keep-going --nitpick
 
 test: setup
-	"$(BIN)/pytest" $(ARGS)
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" -n $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 faults: setup
 	"$(BIN)/python" tests/claims/plant_faults.py

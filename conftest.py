@@ -1,8 +1,13 @@
 """Collect each MyST chapter for nbval, which by itself reads only .ipynb files."""
 
+import os
+import tempfile
 from collections import defaultdict
+from functools import partial
+from unittest import mock
 
 import jupytext
+import nbval.kernel
 import pytest
 from hypothesis import settings
 from nbval.plugin import IPyNbCell, IPyNbFile
@@ -13,6 +18,18 @@ settings.load_profile("seeded")
 
 class Chapter(IPyNbFile):
     """Runs each code cell as a test. No output is stored, so the cells carry their own asserts."""
+
+    def setup(self):
+        # Sockets in a folder, since kernels that start together can pick the same ports.
+        self.sockets = tempfile.TemporaryDirectory()
+        options = {"transport": "ipc", "ip": f"{self.sockets.name}/kernel"}
+        manager = partial(nbval.kernel.KernelManager, **options if os.name == "posix" else {})
+        with mock.patch("nbval.kernel.KernelManager", manager):
+            super().setup()
+
+    def teardown(self):
+        super().teardown()
+        self.sockets.cleanup()
 
     def collect(self):
         self.nb = jupytext.read(self.path)

@@ -1,4 +1,7 @@
+import ctypes
+import gc
 import string
+import sys
 
 import pytest
 import torch
@@ -11,7 +14,15 @@ ENGLISH = """the a of in and is was not . 5 ##s profit income revenue margin mar
     company firm bank grew fell rose sank good poor strong weak year month""".split()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module", autouse=True)
+def release_memory():
+    """Models sit in reference cycles, and glibc keeps what is freed."""
+    gc.collect()
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
+
+
+@pytest.fixture(scope="module")
 def real():
     return Target(), Proxy()
 
@@ -74,7 +85,7 @@ def tiny_clip(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def judge():
     return Meaning()
 

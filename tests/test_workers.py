@@ -12,10 +12,12 @@ from itertools import count, islice
 import pandas as pd
 import pytest
 import torch
+import transformers
 from distributed import Client, LocalCluster
 
 import advgeom
 from advgeom import cli
+from advgeom.defaults import PROXY
 from advgeom.experiments import reproduce
 from advgeom.experiments.tasks import Ledger
 from advgeom.text import Proxy, Target
@@ -39,6 +41,19 @@ def cluster(tmp_path_factory):
     ) as running:
         yield running.scheduler_address
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def sentiment(tmp_path_factory):
+    """A small random classifier with the real proxy's vocabulary."""
+    folder, labels = tmp_path_factory.mktemp("sentiment"), {0: "negative", 1: "positive"}
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        hidden_size=24, intermediate_size=64, num_hidden_layers=1, id2label=labels
+    )
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(PROXY).save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture(params=["jobs", "scheduler"])
@@ -91,9 +106,11 @@ def test_the_command_writes_the_same_files_on_a_cluster(cluster, english, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["soft-tokens", "fashion-mnist", "caltech101"])
-def test_a_record_from_a_cluster_equals_the_serial_one(name, cluster, tiny_clip, monkeypatch):
+def test_a_record_from_a_cluster_equals_the_serial_one(
+    name, cluster, tiny_clip, sentiment, monkeypatch
+):
     monkeypatch.setattr("advgeom.experiments.paper1.recipes.SIZES", (2, 4))
-    target = tiny_clip if name == "caltech101" else None
+    target = {"caltech101": tiny_clip, "soft-tokens": sentiment}.get(name)
     serial, shared = (reproduce(name, target=target, scheduler=s) for s in (None, cluster))
     assert serial.tables.keys() == shared.tables.keys()
     for key, table in serial.tables.items():

@@ -23,11 +23,14 @@ def named(names, value):
 VALID = {
     **named("J_M J_P S W candidates", I2),
     **named("C1 C2", SWAP),
-    **named("Z distances gradient indices margins norms scores semantic spatial traces", PAIR),
+    **named(
+        "Z calibration distances gradient indices margins norms scores semantic spatial traces",
+        PAIR,
+    ),
     **named("radii radii_P radii_Z w x z", PAIR),
     **named("B0 C0 Lambda R density epsilon eta farthest gap level median nu penalty", 1.0),
     **named("radius radius_P radius_Z rho ridge shift sigma spacing upper", 1.0),
-    **named("b beta cover delta estimate kappa lower miss score theta", 0.1),
+    **named("b beta cover delta estimate false_alarm kappa lower miss score theta", 0.1),
     **named("K d fat k m max_iter n q seed shape v", 2),
     **named("bit label outer successes", 1),
     "attacked": Envelope(2, 3),

@@ -111,6 +111,7 @@ class Target(Encoder):
     def __init__(self, model: str | Path = TARGET, device: str = "cpu") -> None:
         self.name = str(model)
         self.tokenizer, self.model = load_classifier(model, device)
+        _align(self.model)
         self.table = self.model.get_input_embeddings()
         config = self.model.config
         self.max_tokens = token_limit(self.tokenizer, self.model)
@@ -180,12 +181,19 @@ class Proxy(Encoder):
             self.model = SentenceTransformer(self.name, device=device, model_kwargs=dict(LOADING))
         if self.model.prompts.get(self.model.default_prompt_name):
             raise ValueError(f"{self.name} puts a prompt before each text, which is not supported")
-        self.model.eval().requires_grad_(False)
+        _align(self.model.eval().requires_grad_(False))
         self.tokenizer, self.max_tokens = self.model.tokenizer, self.model.max_seq_length
         self.table = self.model[0].auto_model.get_input_embeddings()
 
     def _forward(self, **inputs: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.normalize(self.model(inputs)["sentence_embedding"], dim=-1)
+
+
+def _align(model: torch.nn.Module) -> None:
+    """Copy the weights out of their file. Rounding depends on their alignment in memory, and
+    would otherwise differ on a worker, which gets a copy."""
+    for weight in model.parameters():
+        weight.data = weight.data.clone()
 
 
 def load_classifier(name: str | Path, device: str, **options: Any) -> tuple[Any, Any]:

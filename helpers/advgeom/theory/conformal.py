@@ -18,7 +18,7 @@ def p_values(calibration: ArrayLike, scores: ArrayLike) -> Floats:
     array([1.  , 0.75, 0.25])
     """
     usual = np.sort(check.array("calibration", calibration, None))
-    below = np.searchsorted(usual, check.array("scores", scores))
+    below = np.searchsorted(usual, check.array("scores", scores, None))
     return (len(usual) - below + 1) / (len(usual) + 1)
 
 
