@@ -1,4 +1,7 @@
-"""Real processes, and a real Dask cluster on the loopback interface."""
+"""Real processes, and a real Dask cluster on the loopback interface.
+
+They take much memory. The folder's name keeps them from running beside the text models' tests.
+"""
 
 import os
 import shutil
