@@ -111,7 +111,7 @@ def _rings(grey: Tensor) -> Tensor:
     power = torch.view_as_real(torch.fft.rfft2(grey)[:, :height, :width]).square().sum(dim=3)
     radius = np.hypot(np.arange(height)[:, None] / height, np.arange(width) / width)
     rings = ((low <= radius) & (radius < high) for low, high in pairwise(RINGS))
-    return torch.column_stack([power[:, ring].mean(dim=1) for ring in rings])
+    return torch.column_stack([power[:, torch.tensor(ring)].mean(dim=1) for ring in rings])
 
 
 def _quantiles(values: Tensor, *levels: float) -> Tensor:
