@@ -52,6 +52,9 @@ parts:
       - file: book/reference/data
       - file: book/reference/api
       - file: book/reference/commands
+      - file: book/reference/audit
+      - file: book/reference/tables
+      - file: book/reference/detect
       - file: book/reference/performance
       - file: book/reference/development
       - file: book/reference/bibliography

@@ -108,7 +108,7 @@ def test_bad_input_is_one_line_and_status_2(command, message, tmp_path, monkeypa
 
 
 def test_the_manual_gives_the_default_harmless_changes():
-    manual = Path(__file__).parents[1] / "book/reference/commands.md"
+    manual = Path(__file__).parents[1] / "book/reference/detect.md"
     assert f"`{' '.join(HARMLESS)}`" in manual.read_text(encoding="utf-8")
 
 
