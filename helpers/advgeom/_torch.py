@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from advgeom.defaults import REVISIONS
+
 LinearCall = tuple[nn.Linear, torch.Tensor]
 CONFIGURATIONS = ("config.json", "modules.json", "adapter_config.json")  # a model's folder has one
 
@@ -73,6 +75,24 @@ def fast_dtype(device: str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def located(model: str | os.PathLike) -> tuple[str, str | None]:
+    """The folder or Hub name of a model, and its revision, which follows "@" or is pinned by us.
+
+    >>> located("some/model@v2"), located("some/model")
+    (('some/model', 'v2'), ('some/model', None))
+    """
+    if os.path.exists(model):  # noqa: PTH110, since Path raises an error for a very long name
+        return str(model), None
+    name, _, revision = str(model).partition("@")
+    return name, revision or REVISIONS.get(name)
+
+
+def from_pretrained(kind: Any, model: str | os.PathLike, **options: Any) -> Any:
+    """Load a transformers class at the model's revision, without running any remote code."""
+    name, revision = located(model)
+    return kind.from_pretrained(name, revision=revision, trust_remote_code=False, **options)
+
+
 class ModelUnavailable(ValueError):
     """A name is no folder, and the Hub cannot supply it. Other failures are plain ValueErrors."""
 
@@ -116,9 +136,10 @@ def _explained(name: str, error: BaseException) -> ValueError:
             if isinstance(cause, HFValidationError):  # no model on the Hub could have this name
                 return ModelUnavailable(f"{failure}: there is no such folder")
             if isinstance(cause, HfHubHTTPError | LocalEntryNotFoundError):
+                wanted = " --revision ".join(filter(None, located(name)))
                 return ModelUnavailable(
                     f"{failure}: it is no folder, and cannot be downloaded. Check the name, and if "
-                    f"you are offline, run `hf download {name}` when online ({one_line(cause)})"
+                    f"you are offline, run `hf download {wanted}` when online ({one_line(cause)})"
                 )
     if "trust_remote_code" in str(error):  # the library's remedy, for which there is no option
         return ValueError(

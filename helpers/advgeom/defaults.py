@@ -7,6 +7,16 @@ JUDGE = "facebook/bart-large-mnli"
 LANGUAGE_MODEL = "distilbert/distilbert-base-uncased"
 ZERO_SHOT = "google/siglip-base-patch16-224"
 ASSISTANT = "HuggingFaceTB/SmolVLM-256M-Instruct"
+REVISIONS = {
+    TARGET: "714eb0fa89d2f80546fda750413ed43d93601a13",
+    PROXY: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    PARAPHRASER: "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
+    JUDGE: "d7645e127eaf1aefc7862fd59a17a5aa8558b8ce",
+    LANGUAGE_MODEL: "12040accade4e8a0f71eabdb258fecc2e7e948be",
+    ZERO_SHOT: "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    ASSISTANT: "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+}
+"""The commit of each of our models on the Hub, so that a later upload changes no result."""
 
 BUDGET = 0.4
 """The largest proxy distance of a witness, which is a cosine of 0.92."""

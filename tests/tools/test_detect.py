@@ -11,13 +11,13 @@ import pandas as pd
 import pytest
 import torch
 import transformers
+from advgeom.cli.outputs import check_outputs
 from PIL import Image
 from safetensors.numpy import load_file
 from scipy.stats import fisher_exact
 
 from advgeom import CalibratedDetector
 from advgeom.cli import main
-from advgeom.cli.outputs import check_outputs
 from advgeom.data import fashion_sample
 from advgeom.store import Store
 from advgeom.tools.detect.rows import CHUNK

@@ -3,10 +3,6 @@
 import errno
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from advgeom.cli.parser import Parser
 
 RESUMES = "a long run resumes if you repeat the command"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -21,16 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         raise SystemExit(130) from None
 
 
-def make_parser() -> "Parser":
-    """The command's parser. Even this is imported late, so that Ctrl-C is caught from the start."""
-    from advgeom.cli import parser
-
-    return parser.make_parser()
-
-
 def _run(argv: Sequence[str] | None) -> int:
-    from advgeom.cli.outputs import check_outputs
-    from advgeom.cli.parser import check_numbers
+    from advgeom.cli.parser import check_numbers, make_parser  # late, so that Ctrl-C is caught
 
     parser = make_parser()
     arguments = parser.parse_args(argv)
@@ -38,7 +26,6 @@ def _run(argv: Sequence[str] | None) -> int:
     if hasattr(sys.stdout, "reconfigure"):  # a console without Greek letters must not crash
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        check_outputs(arguments)
         check_numbers(arguments)
         from advgeom.cli import commands
 

@@ -5,23 +5,28 @@ import json
 import math
 import shlex
 from collections.abc import Sequence
-from functools import partial
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from advgeom import _checks as check
 from advgeom import experiments
-from advgeom.cli import outputs
+from advgeom.cli.parser import printable
 from advgeom.defaults import HARMLESS, REPORT, TABLE
+from advgeom.tools.outputs import Outputs
 from advgeom.workers import Workers
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from advgeom.experiments.records import Record
     from advgeom.readers.pictures import Pictures
     from advgeom.tools.audit.auditor import Auditor
     from advgeom.tools.audit.summary import Summary as AuditSummary
 
-say = partial(print, flush=True)  # so that a log or a pipe shows each line as it comes
+
+def say(line: str) -> None:
+    """Print a line at once, so that a log or a pipe shows it too."""
+    print(printable(line), flush=True)
 
 
 def audit(a: argparse.Namespace) -> int:
@@ -104,18 +109,19 @@ def fit(a: argparse.Namespace) -> None:
     harmless = _harmless(a.harmless)
     from advgeom.tools.detect import fit_files
 
-    fit_files(
-        _labelled_pictures(a, labelled=not a.ignore_labels),
-        a.model,
-        a.out,
-        a.false_alarm,
-        a.seed,
-        a.device,
-        say,
-        harmless=harmless,
-        size=a.size,
-        workers=workers,
-    )
+    with Outputs("detector", a.out.parent, [a.out.name], [a.images, a.labels]) as outputs:
+        fit_files(
+            _labelled_pictures(a, labelled=not a.ignore_labels),
+            a.model,
+            outputs,
+            a.false_alarm,
+            a.seed,
+            a.device,
+            say,
+            harmless=harmless,
+            size=a.size,
+            workers=workers,
+        )
 
 
 def _harmless(given: list[str] | None) -> Sequence[str]:
@@ -135,8 +141,9 @@ def calibrate(a: argparse.Namespace) -> None:
     from advgeom.readers.pictures import Pictures
     from advgeom.tools.detect import calibrate_files
 
-    pictures = Pictures(a.images, labelled=False)
-    calibrate_files(pictures, a.detector, a.model, a.out, a.device, say)
+    with Outputs("detector", a.out.parent, [a.out.name], [a.images, a.detector]) as outputs:
+        pictures = Pictures(a.images, labelled=False)
+        calibrate_files(pictures, a.detector, a.model, outputs, a.device, say)
 
 
 def score(a: argparse.Namespace) -> None:
@@ -144,17 +151,19 @@ def score(a: argparse.Namespace) -> None:
     from advgeom.readers.pictures import Pictures
     from advgeom.tools.detect import score_files
 
-    score_files(
-        Pictures(a.images, labelled=False),
-        a.detector,
-        a.model,
-        a.out,
-        a.device,
-        say,
-        false_alarm=a.false_alarm,
-        keep_going=a.keep_going,
-        workers=workers,
-    )
+    names = [a.out.name, a.out.name.removesuffix(".csv") + "-report.html"]
+    with Outputs("scores", a.out.parent, names, [a.images, a.detector]) as outputs:
+        score_files(
+            Pictures(a.images, labelled=False),
+            a.detector,
+            a.model,
+            outputs,
+            a.device,
+            say,
+            false_alarm=a.false_alarm,
+            keep_going=a.keep_going,
+            workers=workers,
+        )
 
 
 def table_1(a: argparse.Namespace) -> None:
@@ -171,10 +180,10 @@ def table_1(a: argparse.Namespace) -> None:
     from advgeom.experiments.own_model.files import table_1_of_files
 
     check.integer("sources", a.sources, FEWEST_SOURCES)
-    pictures = _labelled_pictures(a)
-    numbers, record = outputs.outputs(a)
-    table_1_of_files(pictures, a.model, numbers, record, a.device, say, a.size, **options)
-    print(f"wrote {numbers} and {record}")
+    names = ["table-1.csv", "table-1.zip"]
+    with Outputs("table", a.out, names, [a.images, a.labels]) as outputs:
+        table_1_of_files(_labelled_pictures(a), a.model, outputs, a.device, say, a.size, **options)
+    say(f"wrote {outputs.paths[0]} and {outputs.paths[1]}")
 
 
 def _labelled_pictures(a: argparse.Namespace, labelled: bool = True) -> "Pictures":
@@ -227,18 +236,33 @@ def scorecard(a: argparse.Namespace) -> None:
 
 
 def reproduce(a: argparse.Namespace) -> None:
-    for name, path in outputs.records(a).items():
-        record = experiments.reproduce(
-            name, a.scale, a.target, a.paraphrases, a.device, a.jobs, a.scheduler
-        )
-        record.save(path)
-        print(f"wrote {path} (target: {record.provenance['target']})")
+    names = experiments.PAPER1 if a.name == "paper1" else [a.name]
+    suffix = "" if a.scale == "paper" else f"-{a.scale}"
+    with ExitStack() as stack:  # so that every record is checked before any is computed
+        files = [Outputs("record", a.out, [f"{n}{suffix}.zip"], [a.paraphrases]) for n in names]
+        for outputs in files:
+            stack.enter_context(outputs)
+        for name, outputs in zip(names, files, strict=True):
+            record = experiments.reproduce(
+                name, a.scale, a.target, a.paraphrases, a.device, a.jobs, a.scheduler
+            )
+            _save(record, outputs)
+            say(f"wrote {outputs.paths[0]} (target: {record.provenance['target']})")
+
+
+def _save(record: "Record", outputs: Outputs) -> None:
+    with outputs.drafts() as drafts:
+        record.save(drafts / outputs.paths[0].name)
 
 
 def benchmark(a: argparse.Namespace) -> int:
     from advgeom.experiments import speed
 
-    record = speed.benchmark(a.quick)
+    name = "benchmark-quick.zip" if a.quick else "benchmark.zip"
+    with Outputs("record", a.out, [name]) if a.out else nullcontext() as outputs:
+        record = speed.benchmark(a.quick)
+        if outputs:
+            _save(record, outputs)
     if a.json:
         tables = {name: _json_rows(table) for name, table in record.tables.items()}
         print(json.dumps(tables | {"provenance": record.provenance}, indent=1))
@@ -246,8 +270,6 @@ def benchmark(a: argparse.Namespace) -> int:
         for table in record.tables.values():
             print(table.to_string(index=False, float_format="%.4g", na_rep=""), end="\n\n")
         print(record.provenance["hardware"])
-    for path in outputs.outputs(a):
-        record.save(path)
     return int(not record["races"].agree.all())
 
 

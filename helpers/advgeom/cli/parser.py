@@ -7,12 +7,19 @@ from typing import NoReturn
 
 from advgeom import defaults, experiments
 
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 
 class Parser(argparse.ArgumentParser):
     """Refuses bad input in one line."""
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"advgeom: {message}\n")
+        self.exit(2, f"advgeom: {printable(message)}\n")
+
+
+def printable(text: str) -> str:
+    """Escape the control characters, which a terminal would obey, apart from the line feed."""
+    return CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _input(text: str) -> Path:

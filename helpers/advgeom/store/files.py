@@ -33,6 +33,8 @@ def atomically(path: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=prefix) as scratch:
             draft = Path(scratch, path.name)
             yield draft
+            if path.is_file():
+                shutil.copymode(path, draft)
             draft.replace(path)
     except OSError as error:
         if error.errno and prefix in str(error.filename or prefix):  # a write names no file

@@ -5,22 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from advgeom.readers.pictures import Pictures
-from advgeom.store import atomically
 from advgeom.tools.detect.clean import read_clean
-from advgeom.tools.detect.output import resumable
+from advgeom.tools.outputs import Outputs
 
 
 def table_1_of_files(
     pictures: Pictures,
     model: str | Path,
-    numbers: Path,
-    record: Path,
+    outputs: Outputs,
     device: str,
     say: Callable[[str], object],
     size: tuple[int, int] | None = None,
     **options: Any,
 ) -> None:
-    """Say the table of an image classifier, and write its ``numbers`` and ``record``.
+    """Say the table of an image classifier, and write its numbers and its record as ``outputs``.
 
     Args:
         options: Those of :func:`~advgeom.experiments.table_1`.
@@ -30,9 +28,9 @@ def table_1_of_files(
 
     from advgeom.experiments.own_model.run import table_1  # this imports torch
 
-    with resumable(record) as (store, record_draft):
-        found = table_1(classifier, images, labels, cache=store.folder, say=say, **options)
-        found.record.save(record_draft)
-        with atomically(numbers) as numbers_draft:
-            found.numbers().to_csv(numbers_draft, index=False, float_format="%.6g")
+    numbers, record = outputs.paths
+    with outputs.progress() as progress, outputs.drafts() as drafts:
+        found = table_1(classifier, images, labels, cache=progress, say=say, **options)
+        found.record.save(drafts / record.name)
+        found.numbers().to_csv(drafts / numbers.name, index=False, float_format="%.6g")
     say(f"\n{found.text()}\n")

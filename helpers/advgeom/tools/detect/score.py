@@ -9,8 +9,8 @@ from tqdm import tqdm
 from advgeom.readers.pictures import Pictures
 from advgeom.tools.detect import lines
 from advgeom.tools.detect.clean import Say
-from advgeom.tools.detect.output import check_output, resumable
 from advgeom.tools.detect.rows import COLUMNS, scored
+from advgeom.tools.outputs import Outputs, without_folders
 from advgeom.workers import SERIAL, Workers
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def score_files(
     pictures: Pictures,
     saved: Path,
     model: str | Path,
-    out: Path,
+    outputs: Outputs,
     device: str = "cpu",
     say: Say = lambda line: None,
     *,
@@ -29,20 +29,21 @@ def score_files(
     keep_going: bool = False,
     workers: Workers = SERIAL,
 ) -> None:
-    """Write a row to ``out`` for each image, and a report beside it.
+    """Write the two files of ``outputs``: a table with a row for each image, and a report.
 
     Args:
         say: Is told what was read, before the model is loaded, and later what was found.
         false_alarm: The level at which to flag. By default, the detector's own.
         keep_going: Give an unreadable file a row. Otherwise it is refused before any is scored.
     """
-    check_output(out, pictures, saved)
+    out, page = outputs.paths
     entries = pictures.entries if keep_going else pictures.__iter__
     total = sum(1 for _ in entries())
     for line in pictures.description:
         say(line)
 
-    from advgeom.tools.detect import report  # these import pandas and torch
+    from advgeom.store import Store  # these import pandas and torch
+    from advgeom.tools.detect import report
     from advgeom.tools.detect.batch import Batch
     from advgeom.tools.detect.models import is_from_format_1, load_detector
     from advgeom.tools.export import write_csv
@@ -58,20 +59,21 @@ def score_files(
         )
 
     batch = Batch(level, calibration)
-    with resumable(out) as (store, draft):
+    with outputs.progress() as progress, outputs.drafts() as drafts:
         shown = tqdm(entries(), "scoring", total, unit="image", disable=None)
-        examples = scored(shown, detector, classifier, level, store, workers)
-        write_csv(draft, COLUMNS, (batch.counted(row, pixels) for row, pixels in examples))
+        examples = scored(shown, detector, classifier, level, Store(progress), workers)
+        rows = (batch.counted(row, pixels) for row, pixels in examples)
+        write_csv(drafts / out.name, COLUMNS, rows)
         facts = report.Facts(
-            source=pictures.path,
+            source=without_folders(pictures.path),
             read=pictures.description,
-            model=str(model),
-            detector=saved,
+            model=without_folders(model),
+            detector=without_folders(saved),
             shape=detector.shape_,
             harmless=detector.harmless,
-            table=out,
+            table=out.name,
         )
-        page = report.write(batch, facts)
+        report.write(drafts / page.name, batch, facts)
     for line in lines.counts(pictures, batch.images, batch.converted, detector.shape_):
         say(line)
     for line in _findings(batch, has_harmless=bool(detector.harmless)):
