@@ -191,6 +191,14 @@ def test_cifar10_is_downloaded_in_its_binary_version(publish, monkeypatch, binar
     assert datasets.load_cifar10("test").labels.tolist() == [2]
 
 
+def test_cifar10_has_the_checksum_that_is_listed_for_its_address():
+    """PyDTNN lists this pair. MXNet lists another sum, for its own archive of the same name."""
+    assert (datasets.CIFAR10_BINARY.url, datasets.CIFAR10_BINARY.checksum) == (
+        "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+        "sha1:e8aa088b9774a44ad217101d2e2569f823d2d491",
+    )
+
+
 def test_unpacked_cifar10_is_preferred_to_a_copy_and_is_checked(folder, binary_sums):
     (folder / "cifar10-jpeg.tar.xz").write_bytes(b"never opened")
     (batches := folder / "cifar-10-batches-bin").mkdir()

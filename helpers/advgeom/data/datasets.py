@@ -40,7 +40,7 @@ CIFAR10 = Download(
 CIFAR10_BINARY = Download(
     "cifar-10-binary.tar.gz",
     "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
-    "sha1:fab780a1e191a7eda0f345501ccd62d20f7ed891",
+    "sha1:e8aa088b9774a44ad217101d2e2569f823d2d491",
 )
 CIFAR10_FOLDER = "cifar-10-batches-bin"  # which that archive unpacks to
 CIFAR10_BATCHES = {  # with the SHA-1 sums that MXNet lists
