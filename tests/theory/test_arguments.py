@@ -7,6 +7,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 
 from advgeom import Pencil, theory
 from advgeom.theory.margin_bounds import ReadoutClass
@@ -204,3 +205,13 @@ def test_rows_may_be_tensors_of_any_precision():
     assert Pencil(rows, I2).lambda_star == pytest.approx(9)
     with pytest.raises(ValueError, match=r"^x is bfloat16"):
         FUNCTIONS["scale"](rows[0] / 4, 2)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.coo_array])
+@pytest.mark.parametrize(
+    ("function", "name"), [("entropic_gw", "C1"), ("entropic_gw", "init"), ("exact_gw", "C2")]
+)
+def test_a_sparse_matrix_is_refused_with_the_remedy(function, name, kind):
+    call = valid_call(FUNCTIONS[function])
+    with pytest.raises(ValueError, match=rf"^{name} is sparse: pass {name}\.toarray\(\)"):
+        FUNCTIONS[function](**call | {name: kind(call[name])})

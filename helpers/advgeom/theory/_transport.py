@@ -4,6 +4,8 @@ Every decision is taken for each problem alone, so no result depends on the rest
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from advgeom._checks import Floats
 
@@ -112,3 +114,13 @@ def _logsumexp(x: Floats, axis: int) -> Floats:
     """Several times quicker than SciPy's on small arrays."""
     top = x.max(axis=axis, keepdims=True)
     return top + np.log(np.exp(x - top).sum(axis=axis, keepdims=True))
+
+
+def require_dense(**arrays: ArrayLike | None) -> None:
+    """Refuse a sparse matrix, since only the caller knows what its missing entries stand for."""
+    for name, value in arrays.items():
+        if issparse(value):
+            raise ValueError(
+                f"{name} is sparse: pass {name}.toarray() if its missing entries are zeros, or "
+                f"scipy.sparse.csgraph.shortest_path({name}, directed=False) if it is a graph"
+            )

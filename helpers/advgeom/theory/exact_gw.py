@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advgeom import _checks as check
+from advgeom.theory._transport import require_dense
 from advgeom.theory.separation import Envelope
 
 MAX_POINTS = 8  # 40,320 permutations
@@ -23,6 +24,7 @@ def exact_gw(C1: ArrayLike, C2: ArrayLike) -> Envelope:
     >>> exact_gw([[0, 1], [1, 0]], [[0, 3], [3, 0]])
     Envelope(lower=2.0, upper=2.0)
     """
+    require_dense(C1=C1, C2=C2)
     C1 = check.distance_matrix("C1", check.lengths("C1", C1, None, None))
     K = check.integer("C1 (its size)", len(C1), 2, MAX_POINTS)
     C2 = check.distance_matrix("C2", check.lengths("C2", C2, K, K))

@@ -9,7 +9,7 @@ from scipy.special import entr
 
 from advgeom import _checks as check
 from advgeom._checks import Floats
-from advgeom.theory._transport import entropic_plan
+from advgeom.theory._transport import entropic_plan, require_dense
 
 TOLERANCE = 1e-9  # on the change of the plan in one step, as in POT
 LARGEST_COST = 1e250  # of a product of two distances over ε, so that sums of them stay finite
@@ -47,7 +47,7 @@ def entropic_gw(
     default start is itself stationary; ``init`` breaks that symmetry.
 
     Args:
-        C1, C2: Symmetric distance matrices, n × n and m × m.
+        C1, C2: Dense, symmetric distance matrices, n × n and m × m.
         p, q: Weights that sum to 1, uniform by default. Zeros are allowed.
         epsilon: The weight of the KL term, the paper's λ.
         init: The n × m plan to start from, p ⊗ q by default.
@@ -61,6 +61,7 @@ def entropic_gw(
     """
     epsilon = check.positive("epsilon", epsilon)
     max_iter = check.integer("max_iter", max_iter)
+    require_dense(C1=C1, C2=C2, p=p, q=q, init=init)
     C1 = check.distance_matrix("C1", C1)
     C2 = check.distance_matrix("C2", C2)
     if abs(C1).max() * abs(C2).max() > LARGEST_COST * epsilon:
