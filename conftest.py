@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections import defaultdict
 from functools import cache
 from unittest import mock
 
@@ -10,7 +9,7 @@ import jupytext
 import pytest
 from hypothesis import settings
 from jupyter_client.manager import KernelManager
-from nbval.plugin import IPyNbCell, IPyNbFile
+from nbval.plugin import IPyNbFile
 
 import forking
 
@@ -26,7 +25,10 @@ def fork_server(config):
 
 
 class Chapter(IPyNbFile):
-    """Runs each code cell as a test. No output is stored, so the cells carry their own asserts."""
+    """Runs each code cell as a test, with or without ``--nbval``.
+
+    A chapter stores no outputs for nbval to compare, so its cells carry their own asserts.
+    """
 
     def setup(self):
         self.sockets = tempfile.TemporaryDirectory()
@@ -48,15 +50,18 @@ class Chapter(IPyNbFile):
 
     def collect(self):
         self.add_marker(pytest.mark.slow)
-        self.nb = jupytext.read(self.path)
-        cells = [cell for cell in self.nb.cells if cell.cell_type == "code"]
+        notebook = jupytext.read(self.path)
+        with mock.patch("nbval.plugin.nbformat.read", return_value=notebook):
+            cells = list(super().collect())
         if not cells:
             pytest.fail(f"jupytext found no code cell in {self.path}")
-        for number, cell in enumerate(cells):
-            options = defaultdict(bool, check=False)
-            yield IPyNbCell.from_parent(
-                self, name=f"Cell {number}", cell_num=number, cell=cell, options=options
-            )
+        return cells
+
+
+def pytest_configure(config):
+    """Notebooks run in pytest's own environment, unless a kernel is named."""
+    if not config.option.nbval_kernel_name:
+        config.option.nbval_current_env = True
 
 
 def pytest_collect_file(file_path, parent):

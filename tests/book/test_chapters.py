@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import jupytext
+import nbformat
 import pytest
 import yaml
 
@@ -13,7 +14,7 @@ CHAPTERS = sorted(ROOT.glob("book/part*/*.md"))
 
 
 def run_pytest(*arguments, cwd=ROOT):
-    command = [sys.executable, "-m", "pytest", "-q", "--nbval-lax", "--nbval-current-env"]
+    command = [sys.executable, "-m", "pytest", "-q"]
     return subprocess.run([*command, *arguments], cwd=cwd, capture_output=True, text=True)
 
 
@@ -36,16 +37,49 @@ def test_nbval_collects_every_chapter():
         assert f"{path.relative_to(ROOT).as_posix()}::Cell 1" in collected
 
 
-@pytest.mark.slow
-def test_a_failing_cell_fails_the_run(tmp_path, monkeypatch):
+@pytest.fixture
+def outcomes(tmp_path, monkeypatch):
+    """Run pytest with the project's settings on one notebook, and give each cell's outcome."""
     monkeypatch.setenv("ADVGEOM_FRESH_KERNELS", "1")
-    header = CHAPTERS[0].read_text(encoding="utf-8").split("\n# ")[0]
-    cells = "".join(f"\n```{{code-cell}} ipython3\n{c}\n```\n" for c in ("x = 1", "assert x == 2"))
-    (tmp_path / "chapter.md").write_text(header + cells)
-    (tmp_path / "conftest.py").write_bytes((ROOT / "conftest.py").read_bytes())
-    result = run_pytest("-o", f"pythonpath={shlex.quote(str(ROOT / 'book/_ext'))}", cwd=tmp_path)
-    assert result.returncode == 1
-    assert "1 failed, 1 passed" in result.stdout
+    for name in ("conftest.py", "pyproject.toml"):
+        (tmp_path / name).write_bytes((ROOT / name).read_bytes())
+
+    def outcomes(name, cells, *options):
+        notebook = jupytext.read(CHAPTERS[0])
+        notebook.cells = cells
+        jupytext.write(notebook, tmp_path / name)
+        extensions = f"pythonpath={shlex.quote(str(ROOT / 'book/_ext'))}"
+        result = run_pytest("-vv", "-o", extensions, *options, name, cwd=tmp_path)
+        return re.findall(r"::Cell \d+ ([A-Z]+)", result.stdout)
+
+    return outcomes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--nbval"]], ids=["plain", "strict"])
+def test_a_chapter_obeys_the_markers_of_nbval(outcomes, options):
+    cell = nbformat.v4.new_code_cell
+    cells = [
+        cell("x = 1\nprint(x)"),
+        cell("# NBVAL_SKIP\nx = 2"),
+        cell("x = 2", metadata={"tags": ["nbval-skip"]}),
+        cell("# NBVAL_RAISES_EXCEPTION\n1 / 0"),
+        cell("1 / 0", metadata={"tags": ["raises-exception"]}),
+        cell("assert x == 2"),
+    ]
+    expected = ["PASSED", "SKIPPED", "SKIPPED", "PASSED", "PASSED", "FAILED"]
+    assert outcomes("chapter.md", cells, *options) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("option", "unmarked"), [("--nbval", "FAILED"), ("--nbval-lax", "PASSED")])
+def test_a_stored_output_is_compared_as_nbval_documents(outcomes, option, unmarked):
+    stale = nbformat.v4.new_output("stream", name="stdout", text="1\n")
+    cells = [
+        nbformat.v4.new_code_cell(f"{marker}\nprint(2)", execution_count=1, outputs=[stale])
+        for marker in ("", "# NBVAL_CHECK_OUTPUT", "# NBVAL_IGNORE_OUTPUT")
+    ]
+    assert outcomes("stored.ipynb", cells, option) == [unmarked, "FAILED", "PASSED"]
 
 
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: f"{path.parent.name}/{path.stem}")
