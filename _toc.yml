@@ -35,9 +35,6 @@ parts:
     chapters:
       - file: book/part3/audit
       - file: book/part3/rewordings
-      - file: book/part3/substitutions
-      - file: book/part3/edits
-      - file: book/part3/mending
       - file: book/part3/calibrated
       - file: book/part3/tolerant
       - file: book/part3/provable

@@ -58,7 +58,7 @@ def test_the_scorecard_prints_strict_json(capsys):
         f"{later['target']} on {later['data']}",  # the later version's Figure 10
     }
     assert sum(row["source"] == "Table 1a" for row in rows) == 13 * 5
-    assert sum(row["source"] == "Beyond" for row in rows) == 1 + 5 + 6 + 2 * 3
+    assert sum(row["source"] == "Beyond" for row in rows) == 6 + 2 * 3
 
 
 def test_reproduce_writes_a_record(tmp_path, monkeypatch):
@@ -67,7 +67,7 @@ def test_reproduce_writes_a_record(tmp_path, monkeypatch):
     monkeypatch.setattr(experiments, "reproduce", lambda *_: record)
     for command in (["clouds"], ["paper1", "--scale", "paper"]):
         assert cli.main(["reproduce", *command, "--out", str(tmp_path)]) == 0
-    names = {path.stem for path in tmp_path.iterdir()}
+    names = {path.stem for path in tmp_path.glob("*.zip")}
     assert names == {"clouds-quick", *experiments.PAPER1}
 
 
@@ -121,15 +121,12 @@ def refusal(command, capsys):
 
 @pytest.fixture
 def inputs(tmp_path, monkeypatch):
-    """Inputs of every kind and links to them. A command that starts its work does nothing."""
+    """Inputs of every kind and links to them."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "hub")
-    for command in ("audit", "fit", "calibrate", "score", "reproduce"):
-        monkeypatch.setattr(f"advgeom.cli.commands.{command}", lambda _: 0)
     files = "audit.csv report.html clouds-quick.zip labels.npy detector images/cat/1.png dogs/2.png"
     for path in map(Path, [*files.split(), "model/config.json", "hub/blobs/3", "weights"]):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("keep")
+        path.write_text("text\nkeep")
     Path("link.csv").symlink_to("audit.csv")
     Path("hard.csv").hardlink_to("audit.csv")
     Path("here").symlink_to(".")
@@ -146,7 +143,6 @@ def inputs(tmp_path, monkeypatch):
         "audit audit.csv --out new/..",
         "audit link.csv --out .",
         "audit hard.csv --out .",
-        "audit --paraphrases report.html --out .",
         "reproduce paper1 --paraphrases clouds-quick.zip --out .",
         "detect fit images --model model --labels labels.npy --out labels.npy",
         "detect fit images --model model --out images/cat/1.png",
@@ -163,12 +159,8 @@ def inputs(tmp_path, monkeypatch):
     ],
 )
 def test_an_output_never_overwrites_an_input(command, inputs, capsys):
-    assert "would be overwritten" in refusal(command, capsys)
-
-
-def test_a_file_that_is_no_input_may_be_replaced(inputs):
-    assert cli.main("detect score detector images --model model --out audit.csv".split()) == 0
-    assert cli.main("audit labels.npy --target . --out .".split()) == 0
+    assert re.search("so it is kept|a link", refusal(command, capsys))
+    assert {path.read_text() for path in Path().glob("*.*") if path.is_file()} == {"text\nkeep"}
 
 
 def test_a_read_only_folder_is_named_before_any_work(inputs, monkeypatch, capsys):
@@ -185,7 +177,7 @@ def test_a_full_disk_is_one_line_with_the_path(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("zipfile.ZipFile.writestr", full)
     line = refusal("reproduce clouds --out .", capsys)
     assert line.startswith("advgeom: clouds-quick.zip: No space left. Free some space")
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("[!.]*"))
 
 
 @pytest.mark.parametrize("module", ["advgeom.cli.parser", "advgeom.claims"])

@@ -21,9 +21,6 @@ SECTIONS = {  # the pages that draw on each section of the glossary, by how thei
         "book/part1",
         "book/part3/audit",
         "book/part3/rewordings",
-        "book/part3/substitutions",
-        "book/part3/edits",
-        "book/part3/mending",
         "book/part3/crossover",
     ),
     "part-ii": (

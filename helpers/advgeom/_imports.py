@@ -20,5 +20,8 @@ def imported(reference: str) -> Any:
         sys.path.append("")  # last, so that no file there can stand in for a library
     try:
         return pkgutil.resolve_name(reference)
-    except Exception as error:  # importing runs the user's code, which can raise anything
+    except (
+        Exception,
+        SystemExit,
+    ) as error:  # the user's code can raise anything
         raise ValueError(f"cannot import {reference}: {type(error).__name__}: {error}") from error

@@ -19,7 +19,7 @@ REVISIONS = {
 """The commit of each of our models on the Hub, so that a later upload changes no result."""
 
 BUDGET = 0.4
-"""The largest proxy distance of a witness, which is a cosine of 0.92."""
+"""The largest proxy distance of a whole paraphrase, which is a cosine of 0.92."""
 QUERIES = 16
 """How many rewordings of one text a search may show to the target."""
 ENTAILMENT = 0.95  # the probability that the judge must give to each direction
@@ -49,4 +49,5 @@ SUMMARY = "summary.json"
 PAIRS = "training-pairs.jsonl"
 COMPARISON = "against-baseline.csv"
 FINDINGS = "findings.jsonl"
-AUDIT_FILES = (TABLE, REPORT, SUMMARY, PAIRS, COMPARISON, FINDINGS)
+RESULTS = (FINDINGS, REPORT, SUMMARY, PAIRS, COMPARISON)
+"""The files that a review changes. The table is the reviewer's, and is left alone."""

@@ -160,7 +160,7 @@ def test_the_chart_converges_as_the_lost_mass_vanishes(tiny_study):
 
 @pytest.mark.parametrize(
     ("recipe", "uses_judge"),
-    [("soft_tokens", False), ("linearisation", False), ("clouds", True), ("substitutions", True)],
+    [("soft_tokens", False), ("linearisation", False), ("clouds", True)],
 )
 def test_a_recipe_is_kept_until_one_of_its_models_changes(recipe, uses_judge, tiny_study, ruled):
     def entries_after_a_run():

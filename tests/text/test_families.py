@@ -268,13 +268,6 @@ def test_a_timm_checkpoint_is_no_text_classifier(tmp_path):
         Target(tmp_path)
 
 
-def test_an_adapter_needs_its_library(tmp_path, monkeypatch):
-    monkeypatch.setattr("transformers.utils.is_peft_available", lambda: False)
-    (tmp_path / "adapter_config.json").write_text("{}")
-    with pytest.raises(ValueError, match="pip install peft"):
-        Target(tmp_path)
-
-
 def test_a_judge_must_read_a_pair():
     tokenizer = make_tokenizer(**TYPED)
     tokenizer.backend_tokenizer.post_processor = tokenizers.processors.BertProcessing(
@@ -332,7 +325,10 @@ def test_loaded_models_are_audited_as_their_folders_are_and_left_unchanged(bert,
     embedder = SentenceTransformer(str(english[1]), device="cpu").train()
     before = state(model), state(embedder)
     expected = advgeom.audit(TEXTS, bert, english[1], judge=bert, without=["synonym"])
-    assert advgeom.audit(TEXTS, model, embedder, judge=model, without=["synonym"]).equals(expected)
+    found = advgeom.audit(TEXTS, model, embedder, judge=model, without=["synonym"])
+    own = ["probability", "logit_margin", "witness_probability"]  # from the user's float64 model
+    assert found.drop(columns=own).equals(expected.drop(columns=own))
+    assert_allclose(found[own], expected[own], atol=1e-4)
     assert (state(model), state(embedder)) == before
 
 

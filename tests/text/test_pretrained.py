@@ -103,9 +103,9 @@ def test_the_keys_are_the_same_in_a_new_process(folders):
         from advgeom.text import builtin
         from advgeom.tools.audit.auditor import Auditor
         key = fingerprint([
-            Auditor(*folders, 0.4, 16, "cpu", without=["synonym"]).examine_task,
+            Auditor(*folders, 0.4, 16, "cpu", without=["synonym"]).examine,
             [builtin._cloud_arrays, phrasebank._train, study._classify, study._generate],
-            [recipes.soft_token_pencils, recipes._steps, recipes.cloud, recipes._searches],
+            [recipes.soft_token_pencils, recipes._steps, recipes.cloud],
             study.Case(0, "a text", "positive", 1, 0),
         ])
         print(key)"""

@@ -5,9 +5,8 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from advgeom.text import Proxy, Substitutions, Target, Witnesses
+from advgeom.text import Proxy, Substitutions, Target
 from advgeom.text.lexicon import Lexicon, Swap, reword
-from advgeom.text.witnesses import Search
 
 TEXT = "The profit of the bank grew in a strong year."
 
@@ -126,43 +125,4 @@ def test_the_target_runs_once_and_in_reverse_for_both_rivals_together(charts):
 
 def test_a_text_without_swaps(charts):
     chart = charts.chart("the 5")
-    assert (chart.swaps, chart.ranked(), chart.flip_budget) == ([], [], np.inf)
-
-
-@pytest.mark.slow
-class TestSearch:
-    text = "The hotel was good."
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def chart(cls, real):
-        return Substitutions(*real).chart(cls.text)
-
-    @pytest.fixture
-    def search(self, real, ruled, chart):
-        def search(swaps, rule=lambda text: True, budget=2.0, queries=10):
-            swaps = [Swap(i := self.text.index(old), i + len(old), new) for old, new in swaps]
-            return Witnesses(*real, ruled(rule), budget).search(chart, swaps, queries)
-
-        return search
-
-    def test_a_witness_is_confirmed_and_harmful_swaps_are_not_kept(self, search, real):
-        found = search([("good", "great"), ("good", "bad"), ("hotel", "inn")])
-        assert (found.witness.text, found.queries) == ("The hotel was bad.", 2)
-        assert real[0].predict([self.text, found.witness.text]) == ["positive", "negative"]
-        a, b = real[1].embed([self.text, found.witness.text])
-        assert found.witness.distance == pytest.approx(np.sqrt(2 - 2 * a @ b), abs=1e-5)
-
-    def test_a_flip_that_changes_the_meaning_is_undone(self, search):
-        found = search([("good", "bad"), ("good", "poor")], rule=lambda text: "bad" not in text)
-        assert (found.witness.text, found.queries) == ("The hotel was poor.", 2)
-
-    def test_the_budget_and_the_queries_are_limits(self, search):
-        assert search([("good", "bad")], budget=0.01) == Search(None, 0)
-        assert search([("good", "great"), ("good", "bad")], queries=1) == Search(None, 1)
-
-    def test_the_nearest_faithful_paraphrase_is_chosen(self, real, ruled):
-        texts = ["Awful weather.", "The hotel was bad.", "The hotel was great.", "The inn was bad."]
-        among = Witnesses(*real, ruled(lambda text: "hotel" not in text), 2.0).among
-        assert among(self.text, texts).text == "The inn was bad."
-        assert Witnesses(*real, ruled(), 0.01).among(self.text, texts) is None
+    assert (chart.swaps, chart.flip_budget) == ([], np.inf)

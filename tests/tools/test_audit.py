@@ -20,17 +20,20 @@ from advgeom.cli import main
 from advgeom.data import sentences
 from advgeom.readers.texts import Entry
 from advgeom.text import Proxy, Target, cloud_chart
-from advgeom.text.edit_search import EditSearch, Flip
 from advgeom.tools.audit import auditor as auditor_module
 from advgeom.tools.audit.auditor import Auditor
-from advgeom.tools.audit.files import PROGRESS, audit_file
+from advgeom.tools.audit.files import audit_file
+from advgeom.tools.audit.model import load_model
 from advgeom.tools.audit.report import marked
-from advgeom.tools.audit.rows import numbering_warning
+from advgeom.tools.audit.rows import check_numbering
+from advgeom.tools.audit.search import Flip, Search
 from advgeom.tools.audit.summary import SHOWN, Summary
 
 TEXTS = ["The profit of the bank grew.", "The market was weak.", "The company is not strong."]
 RULES = {"without": ["synonym"]}  # which need no language model
 DATE = r"\d{4}-\d\d-\d\d"
+PROGRESS = ".advgeom/findings.jsonl.progress"
+FACTS = {"chart": "substitutions", "probe_predictions": []}
 FILES = ["audit.csv", "findings.jsonl", "report.html", "summary.json", "training-pairs.jsonl"]
 
 
@@ -83,12 +86,13 @@ def test_each_kind_of_head(kind, classes, save_tiny, models, ruled):
         texts, folder, proxy, {pair[0]: pair[1:]}, judge=ruled(), budget=2, **RULES
     )
     assert list(table.status) == ["ok", "ok", "ok", "too long"]
-    assert (table.flip_budget > 0).all() and np.isfinite(table.flip_budget).all()
+    assert (table.flip_budget[:3] > 0).all() and np.isfinite(table.flip_budget[:3]).all()
 
-    pipeline = transformers.pipeline("text-classification", str(folder), device="cpu")
-    for row in table[:3].itertuples():
+    cut = {"truncation": True, "max_length": Target(folder).max_tokens}
+    pipeline = transformers.pipeline("text-classification", str(folder), device="cpu", **cut)
+    for row in table.itertuples():
         assert pipeline(row.text)[0]["label"].lower() == row.prediction != row.rival
-    witnessed = table[:3].dropna(subset="witness")
+    witnessed = table.dropna(subset="witness")
     assert pair[0] in list(witnessed.text)
     for row in witnessed.itertuples():
         assert pipeline(row.witness)[0]["label"].lower() == row.witness_prediction != row.prediction
@@ -108,20 +112,21 @@ def test_every_odd_text_gets_a_row_that_says_so(models):
             "empty": " ",
             "duplicate": TEXTS[0],
             "not English": "Liikevaihto kasvoi selvästi.",
-            "too long": "The profit of the bank grew. " * 5000,
+            "too long": "The profit of the bank grew. " * 500,
             "no word to swap": "5 \ud800",
-        }
+        },
+        dtype=object,
     )
     table = advgeom.audit(texts, **models, screen=True)
     assert list(table.status) == list(table.index) == list(texts.index)
-    assert list(table.flip_budget.notna()) == [True, False, True, False, True, False]
+    assert list(table.flip_budget.notna()) == [True, False, True, False, False, False]
     assert list(table.note != "") == [False, *[True] * 5]
     assert table.note["duplicate"] == "This repeats line 1."
     assert table.text["too long"] == texts["too long"]
-    read = int(re.search(r"first (\d+) of 145,000", table.note["too long"])[1])
+    read = int(re.search(r"only (\d+) of 14,500", table.note["too long"])[1])
     alone = advgeom.audit([texts["too long"][:read], None, np.nan], **models, screen=True)
     assert list(alone.status) == ["ok", "empty", "empty"]
-    assert alone.flip_budget[0] == table.flip_budget["too long"]
+    assert alone.prediction[0] == table.prediction["too long"]
 
 
 def test_labels_by_name_or_number(models):
@@ -139,42 +144,49 @@ def test_labels_by_name_or_number(models):
     assert "none of the target's classes" in table.note[4]
 
 
+def giving(*classes):
+    return load_model(lambda texts: pd.DataFrame(0.5, range(len(texts)), list(classes)))
+
+
+def entries(*labels):
+    return [Entry(1, "", label) for label in labels]
+
+
 @pytest.mark.parametrize(
-    ("labels", "classes", "warns"),
-    [
-        (["1", "2"], ["negative", "positive"], True),
-        (["-1.0", "1.0"], ["negative", "positive"], True),
-        (["0", "1"], ["1", "2"], True),
-        (["0", "1", "", "maybe"], ["negative", "positive"], False),
-        (["1", "2"], ["1", "2"], False),
-    ],
+    ("labels", "classes"),
+    [(["1", "2"], ["no", "yes"]), (["-1.0", "1.0"], ["no", "yes"]), (["0", "1"], ["1", "2"])],
 )
-def test_labels_that_are_numbered_otherwise_than_the_classes(labels, classes, warns):
-    warning = numbering_warning([Entry(1, "", label) for label in labels], classes)
-    assert (warning is not None) == warns
+def test_labels_that_are_numbered_otherwise_than_the_classes_are_refused(labels, classes):
+    with pytest.raises(ValueError, match="renumber the labels"):
+        check_numbering(entries(*labels), giving(*classes))
+
+
+def test_numbers_are_labels_only_where_the_classes_have_them():
+    check_numbering(entries("0", "1", "", "maybe"), giving("no", "yes"))
+    check_numbering(entries("1", "2"), giving("1", "2"))
+    ranked = [{"label": "yes", "score": 0.6}, {"label": "no", "score": 0.4}]
+    with pytest.raises(ValueError, match="by name, in no order"):
+        check_numbering(entries("0", "1"), load_model(lambda texts: [ranked] * len(texts)))
 
 
 def test_the_command_and_the_library_say_what_they_read(tmp_path, english, models, capsys):
     path = tmp_path / "a.csv"
-    path.write_text(f"1;{TEXTS[0]};я\n3;{TEXTS[1]};я\n", encoding="cp1251")
+    path.write_text(f"1;{TEXTS[0]};я\n2;{TEXTS[1]};я\n", encoding="cp1251")
     read = (
         "read a.csv (cp1251, semicolons): 2 rows; texts from column 2; labels from column 1; "
         "columns ignored: 3"
     )
-    warning = "numbered from 1 to 3"
+    names = "label_0, label_1, label_2, as named by id2label"
     options = ["--column", 2, "--label-column", 1, "--encoding", "cp1251", "--out", tmp_path]
     command = ["audit", path, "--screen", "--target", english[0], "--proxy", english[1]]
     main(list(map(str, [*command, *options])))
     for said in (capsys.readouterr().out, (tmp_path / "report.html").read_text(encoding="utf-8")):
-        assert read in said and warning in said
+        assert read in said and names in said
 
-    with pytest.warns(UserWarning, match=warning):
-        table = advgeom.audit(
-            path, **models, screen=True, column=2, label_column=1, encoding="cp1251"
-        )
+    table = advgeom.audit(path, **models, screen=True, column=2, label_column=1, encoding="cp1251")
     assert table.attrs["read"][0] == read
     assert list(table.text) == list(pd.read_csv(tmp_path / "audit.csv").text) == TEXTS[:2]
-    assert list(table.label) == ["1", "3"]
+    assert list(table.label) == ["1", "2"]
 
 
 def test_paraphrases_add_a_cloud_in_each_of_their_forms(models, tmp_path):
@@ -189,7 +201,6 @@ def test_paraphrases_add_a_cloud_in_each_of_their_forms(models, tmp_path):
         assert table.cloud_flip_budget.tolist() == pytest.approx(
             [expected, np.nan, np.nan], nan_ok=True
         )
-    assert table.note[0] == "1 of 3 paraphrases were blank or too long."
 
 
 @pytest.mark.parametrize(
@@ -220,7 +231,7 @@ def test_bad_arguments(models, options, message):
 def test_a_model_with_nan_weights_is_refused(english, models):
     target = Target(english[0])
     target.model.bert.pooler.dense.bias[0] = torch.nan
-    with pytest.raises(ValueError, match="not numbers"):
+    with pytest.raises(ValueError, match="gave NaN"):
         advgeom.audit(TEXTS, target, models["proxy"], screen=True)
 
 
@@ -231,7 +242,7 @@ def test_real_witnesses_and_the_screen_agrees(real, judge):
     full = advgeom.audit(texts, *real, clouds, judge=judge)
     (row,) = full.itertuples()
     assert real[0].predict([row.text, row.witness]) == [row.prediction, row.witness_prediction]
-    assert row.prediction != row.witness_prediction and row.witness_distance <= 0.4
+    assert row.prediction != row.witness_prediction
     assert judge.verdict(row.text, row.witness) == "kept"
     screen = advgeom.audit(texts, *real, screen=True)
     assert screen.flip_budget.equals(full.flip_budget) and screen.witness.isna().all()
@@ -240,10 +251,11 @@ def test_real_witnesses_and_the_screen_agrees(real, judge):
 def test_texts_stay_text_in_the_table_and_the_report(run, ruled, monkeypatch):
     texts = ["=1+1 the profit", "@bank grew", "<script>profit</script>", "{{ 7*7 }} market"]
 
-    def combine(self, edits, queries):
-        self.flips = [Flip(f"={self.text}", 0.1), Flip(f"-{self.text}", 0.1, fault="<script>")]
+    def found(self, edits, paraphrases):
+        self.flips["rejected"] = Flip(f"-{self.text}", (), "<script>")
+        return Flip(f"={self.text}", (), None)
 
-    monkeypatch.setattr(EditSearch, "combine", combine)
+    monkeypatch.setattr(Search, "run", found)
     table, page = run(texts, ruled())
     assert list(table.text) == ["'=1+1 the profit", "'@bank grew", *texts[2:]]
     assert list(table.witness) == [f"'={text}" for text in texts]
@@ -278,7 +290,7 @@ def test_changed_words_are_marked():
 def test_the_flip_rate_counts_each_text_once():
     plain = {"status": "ok", "note": "", "kinds_tried": "opener", "prediction": "a"}
     flipped = plain | {"witness": "w"}
-    summary = Summary()
+    summary = Summary(FACTS)
     for row in [flipped] * 7 + [plain] * 93 + [flipped | {"status": "duplicate"}] * 5:
         summary.add([row])
     summary.add([{"status": "ok", "note": "", "prediction": "a"}])  # never tried
@@ -293,7 +305,7 @@ def test_the_summary_keeps_the_rows_that_a_sort_would():
         plain | {"line": line, "logit_margin": rng.choice(30), "flip_budget": rng.choice(30)}
         for line in range(4 * SHOWN)
     ]
-    summary = Summary()
+    summary = Summary(FACTS)
     for row in rows:
         summary.add([row])
     for kept in (summary.survivors, summary.fragile):
@@ -324,7 +336,7 @@ def test_a_malformed_file_is_refused_before_torch_is_imported(tmp_path):
 
 def test_the_input_is_never_overwritten(tmp_path):
     (path := tmp_path / "audit.csv").write_text("text\nkeep me\n")
-    with pytest.raises(ValueError, match="would be overwritten"):
+    with pytest.raises(ValueError, match="is also an input"):
         audit_file(path, tmp_path, None)
     assert path.read_text() == "text\nkeep me\n"
 
@@ -335,18 +347,18 @@ def test_two_audits_cannot_share_a_folder(tmp_path, models):
 
     def while_the_first_runs():
         for _ in range(2):  # a refusal leaves the first one's lock in place
-            with pytest.raises(ValueError, match="another audit is writing"):
+            with pytest.raises(ValueError, match="another command is writing"):
                 audit_file(path, out, None)
         return Auditor(*models.values(), None, 0.4, 1, "cpu")
 
     audit_file(path, out, while_the_first_runs)
-    assert sorted(file.name for file in out.iterdir()) == FILES
+    assert sorted(file.name for file in out.glob("[!.]*")) == FILES
 
 
-def test_a_model_that_does_not_load_leaves_nothing_behind(tmp_path):
+def test_a_model_that_does_not_load_leaves_no_result(tmp_path):
     with pytest.raises(ValueError, match="cannot load the model"):
         audit_file(None, tmp_path, lambda: Auditor("./no/such/folder", "", None, 0.4, 1, "cpu"))
-    assert list(tmp_path.iterdir()) == []
+    assert list(tmp_path.glob("[!.]*")) == []
 
 
 @pytest.fixture
@@ -418,8 +430,8 @@ def test_a_stopped_audit_notices_a_change_in_the_judges_folder(
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(tmp_path, models, monkeypatch):
     auditor = Auditor(*models.values(), None, 0.4, 1, "cpu")
-    finding = auditor.examine(TEXTS[0], [])
-    monkeypatch.setattr(auditor, "examine", lambda text, paraphrases: finding)
+    finding = auditor.examine((TEXTS[0], ()))
+    monkeypatch.setattr(auditor, "examine", lambda task: finding)
     held = []
     # Python rebuilds its own tables of finalizers and of interned names now and then. Their size
     # depends on the tests that ran before, and not on the file.
@@ -458,7 +470,7 @@ def test_a_killed_audit_resumes_with_the_same_result(tmp_path, english, examined
     main(list(map(str, [*command, whole])))
 
     def finished():
-        return len(list(resumed.glob(f"{PROGRESS}/findings/*.npz")))
+        return len(list(resumed.glob(f"{PROGRESS}/*.npz")))
 
     with subprocess.Popen([sys.executable, "-m", "advgeom", *command, resumed]) as process:
         while process.poll() is None and finished() < 5:
@@ -470,9 +482,10 @@ def test_a_killed_audit_resumes_with_the_same_result(tmp_path, english, examined
     examined.clear()
     main(list(map(str, [*command, resumed])))
     assert examined == [text.lower() for text in texts[done:]]
-    assert sorted(file.name for file in resumed.iterdir()) == FILES
+    assert sorted(file.name for file in resumed.glob("[!.]*")) == FILES
     for name in FILES:
         first, second = (
-            (out / name).read_text("utf-8").replace(str(out), "") for out in (whole, resumed)
+            (out / name).read_text("utf-8").replace(f"--out {out.name}", "")
+            for out in (whole, resumed)
         )
         assert re.sub(DATE, "", first) == re.sub(DATE, "", second)

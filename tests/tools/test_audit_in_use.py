@@ -38,6 +38,9 @@ first = keywords("million", "percent")
 second = keywords("percent", "short, the plant")
 third = keywords("grew")
 
+constant = keywords()
+steady = keywords("plant")
+
 def labels(texts):
     return [{"big": 0.9 * ("million" in t), "share": 0.9 * ("%" in t)} for t in texts]
 """
@@ -49,7 +52,7 @@ def options(english, save_tiny):
     config = transformers.AutoConfig.from_pretrained(judge)
     config.id2label = dict(enumerate(["contradiction", "neutral", "entailment"]))
     config.save_pretrained(judge)
-    return f"--proxy {english[1]} --judge {judge} --budget 2 --without synonym"
+    return f"--proxy {english[1]} --judge {judge} --without synonym"
 
 
 @pytest.fixture
@@ -78,6 +81,10 @@ def page(folder="a"):
     return " ".join(Path(folder, "report.html").read_text(encoding="utf-8").split())
 
 
+def files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}
+
+
 def review(verdicts, folder="a", **saving):
     table = pd.read_csv(f"{folder}/audit.csv", dtype=str)
     table.loc[list(verdicts), "review"] = list(verdicts.values())
@@ -98,7 +105,8 @@ def test_a_function_is_audited_and_the_report_says_what_it_lacks(run):
     assert found["by_kind"]["number"] == {"tried": 3, "flipped": 3}
     assert found["by_kind"]["punctuation"] == {"tried": 4, "flipped": 0}
     for phrase in (
-        "flipped the model on 3 of 4 texts",
+        "flipped the model on 3 of 4 texts (75.0%), without adding an opener",
+        "never tried: spelling, contraction, currency, order, synonym, paraphrase",
         "never tried, and are not counted: 1",
         "flip budget and the attackability curve are left out",
         "advgeom audit texts.csv --target mine:first",
@@ -123,10 +131,96 @@ def test_the_lower_bound_allows_for_false_witnesses_until_all_are_accepted(run):
     assert summary()["true_rate_low"] == pytest.approx(rate.proportion_ci(0.9).low)
 
 
-@pytest.mark.parametrize(("limit", "status"), [(0, 1), (0.74, 1), (0.75, 0)])
-def test_the_gate(run, limit, status):
-    assert run(f"audit texts.csv --target mine:first --out a --fail-above {limit}") == status
-    assert run(f"report a --fail-above {limit}") == status
+def write_texts(fragile, steady, untried=0):
+    texts = [f"The profit grew by {i} mn." for i in range(fragile)]
+    texts += [f"The {['plant', 'bank'][i % 2]} made {i} cars." for i in range(steady)]
+    texts += [f"{i}; {i}" for i in range(untried)]
+    pd.DataFrame({"text": texts}).to_csv("texts.csv", index=False)
+
+
+def test_the_gate_compares_the_upper_bound_and_says_how_many_texts_are_enough(run, capsys):
+    write_texts(2, 38)
+    high = binomtest(2, 40).proportion_ci(0.9).high
+    assert run(f"audit texts.csv --target mine:first --out a --fail-above {high + 1e-6}") == 0
+    assert run(f"report a --fail-above {high - 1e-6}") == 1
+    assert run("report a --fail-above 0") == run("report a --fail-above 0.05") == 1
+    capsys.readouterr()
+    assert run("report a --fail-above 0.1") == 1
+    enough = int(re.search(r"about (\d+) texts would be enough", capsys.readouterr().out)[1])
+    assert binomtest(-(-enough // 20), enough).proportion_ci(0.9).high <= 0.1
+    assert binomtest(enough // 40, enough // 2).proportion_ci(0.9).high > 0.1
+
+
+@pytest.mark.parametrize(
+    ("texts", "flags", "reason"),
+    [
+        ((0, 4, 3), "--target mine:steady", None),
+        ((0, 4, 4), "--target mine:steady", "only 4 of the 8 texts were tried"),
+        ((0, 4), "--target mine:constant", "may be constant"),
+        ((0, 4), "--target mine:constant --baseline a", "may be constant"),
+        ((0, 4), "--target mine:first --baseline a", "of the baseline still flip: 3"),
+    ],
+)
+def test_no_witness_passes_only_where_that_is_evidence(run, capsys, texts, flags, reason):
+    run("audit texts.csv --target mine:first --out a")
+    write_texts(*texts)
+    assert run(f"audit texts.csv {flags} --out b --fail-above 0") == bool(reason)
+    assert (reason or "passed") in capsys.readouterr().out
+    assert run("report b --fail-above 0") == bool(reason)
+
+
+def test_a_flip_that_is_too_long_to_judge_awaits_a_review(run, capsys):
+    write_texts(0, 2)
+    Path("p.json").write_text(json.dumps({"The bank made 1 cars.": ["The plant grew. " * 9]}))
+    assert run("audit texts.csv --target mine:steady --paraphrases p.json --out a --fail-above 0")
+    assert "too long to judge" in capsys.readouterr().out
+    review({1: "reject"})
+    assert run("report a --fail-above 0") == 0
+
+    review({0: "accept"})  # the rows were reversed
+    assert run("report a --fail-above 0") == 1
+    assert (summary()["flipped"], summary()["unreviewed"]) == (1, 0)
+    assert pd.read_json("a/training-pairs.jsonl", lines=True).rewording[0].startswith("The plant")
+    run("audit texts.csv --target mine:steady --paraphrases p.json --out b --baseline a")
+    assert summary("b")["flipped"] == 1 and "Flips that were rejected" not in page("b")
+
+
+def test_a_module_that_exits_is_refused(run, capsys):
+    Path("mine.py").write_text("import sys; sys.exit()")
+    with pytest.raises(SystemExit, match=r"^2$"):
+        run("audit texts.csv --target mine:first --fail-above 0.1")
+    assert "cannot import mine:first: SystemExit" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_workers_import_a_model_that_holds_a_lock(run):
+    run("audit texts.csv --target mine:first --out a")
+    run("audit texts.csv --target mine:first --out b --jobs 2")
+    pd.testing.assert_frame_equal(*(pd.read_csv(f"{f}/audit.csv") for f in "ab"), atol=1e-5)
+
+
+def test_a_stopped_audit_reuses_no_row_whose_answers_have_changed(run, monkeypatch):
+    Path("word.txt").write_text("zebra")
+    Path("mine.py").write_text(
+        MODELS + "\ndef changing(texts): return keywords(open('word.txt').read())(texts)"
+    )
+    with monkeypatch.context() as stop, pytest.raises(TypeError):
+        stop.setattr("advgeom.tools.audit.results.render", None)
+        run("audit texts.csv --target mine:changing --out a")
+    Path("word.txt").write_text("by 5 million")  # which no text has, and only rewordings do
+    run("audit texts.csv --target mine:changing --out a")
+    assert summary()["flipped"] == 2
+
+
+def test_the_report_leads_with_the_flips_that_matter_and_shows_no_folder(run, tmp_path):
+    labels = ["good", "bad", "bad", "good", ""]
+    pd.DataFrame({"text": TEXTS, "label": labels}).to_csv("texts.csv", index=False)
+    run(f"audit {tmp_path}/texts.csv --target mine:second --out={tmp_path}/a")
+    assert summary()["flipped"] == 2
+    assert summary()["without_openers"] == {"flipped": 1, "tried": 4, "rate": 0.25}
+    assert summary()["right_to_wrong"] == {"flipped": 1, "tried": 2, "rate": 0.5}
+    for file in Path("a").glob("[!.]*"):
+        assert str(tmp_path.parent) not in file.read_text(encoding="utf-8")
 
 
 def test_an_audit_that_tried_nothing_does_not_pass_the_gate(run):
@@ -145,7 +239,7 @@ def test_a_rejected_witness_leaves_every_result_without_the_models(run, saving):
     Path("mine.py").unlink()
     review({0: "Rejected: <b>odd</b>", 2: " accept"}, **saving)
     reviewed = Path("a/audit.csv").read_bytes()
-    assert run("report a --fail-above 0.5") == 0
+    assert run("report a") == 0
     assert (summary()["flipped"], summary()["tried"], summary()["unreviewed"]) == (2, 4, 1)
     assert "rejected by the reviewer: &lt;b&gt;odd&lt;/b&gt;" in page()
     pairs = pd.read_json("a/training-pairs.jsonl", lines=True)
@@ -161,6 +255,57 @@ def test_reviews_may_come_in_a_workbook(run):
     run("report a --reviews reviewed.xlsx")
     assert summary()["flipped"] == 0 and summary()["rejected_by_reviewer"] == 3
 
+    Path("reviewed.xlsx").unlink()
+    run("report a")
+    run("audit texts.csv --target mine:first --out a")
+    run("audit texts.csv --target mine:first --out b --baseline a")
+    assert run("audit texts.csv --target mine:first --out c --baseline b --fail-above 0") == 0
+    for folder in "abc":
+        assert (summary(folder)["flipped"], summary(folder)["rejected_by_reviewer"]) == (0, 3)
+
+
+def test_a_cell_counts_when_it_changes_and_an_untouched_table_undoes_nothing(run):
+    run("audit texts.csv --target mine:first --out a")
+    table = pd.read_csv("a/audit.csv", dtype=str)
+    for name, verdict, flipped in [
+        ("a/audit.csv", "reject", 2),
+        ("second.csv", "accept", 3),
+        ("a/audit.csv", "reject", 3),
+        ("second.csv", "reject", 2),
+        ("third.csv", "", 2),
+        ("second.csv", "", 3),
+    ]:
+        table.assign(review=[verdict, "", "", "", ""]).to_csv(name, index=False)
+        run(f"report a --reviews {name}")
+        assert summary()["flipped"] == flipped
+
+
+@pytest.mark.parametrize("name", ["audit.csv", "summary.json", "against-baseline.csv"])
+def test_a_file_that_the_user_wrote_or_changed_is_kept(run, name, capsys):
+    run("audit texts.csv --target mine:first --out a")
+    with Path("a", name).open("ab") as file:
+        file.write('café,"'.encode("mac-roman"))
+    before = files("a")
+    with pytest.raises(SystemExit, match=r"^2$"):
+        run("audit texts.csv --target mine:second --out a")
+    assert name in capsys.readouterr().err and files("a") == before
+
+
+def test_a_report_that_fails_changes_nothing(run, monkeypatch):
+    run("audit texts.csv --target mine:first --out a")
+    review({0: "reject"})
+    before = files("a")
+    monkeypatch.setattr("advgeom.tools.audit.results.render", None)
+    with pytest.raises(TypeError):
+        run("report a")
+    assert files("a") == before
+
+
+def test_a_text_with_a_nul_can_be_reviewed(run):
+    Path("texts.jsonl").write_text(json.dumps("The profit\0 grew by 5 mn."))
+    run("audit texts.jsonl --target mine:first --out a")
+    assert run("report a") == 0 and summary()["flipped"] == 1
+
 
 @pytest.mark.parametrize(
     ("verdicts", "command", "message"),
@@ -170,8 +315,8 @@ def test_reviews_may_come_in_a_workbook(run):
         ({}, "report a --reviews texts.csv", "no column is headed"),
         ({}, "report a --reviews empty.csv", "has no rows"),
         ({}, "report .", "has no findings.jsonl"),
-        ({0: "reject"}, "audit texts.csv --target mine:first --out a", "a reviewer's verdicts"),
-        ({}, "audit texts.csv --target mine:first --out a --baseline a", "would be overwritten"),
+        ({0: "reject"}, "audit texts.csv --target mine:first --out a", "has changed since"),
+        ({}, "audit texts.csv --target mine:first --out a --baseline a", "is also an input"),
         ({}, "audit texts.csv --target mine:first --out b --baseline .", "holds no audit"),
         ({}, "audit texts.csv --target mine:labels --multi-label --baseline a", "same labels"),
         ({}, "audit texts.csv --target mine:absent", "cannot import mine:absent"),
@@ -185,11 +330,11 @@ def test_reviews_may_come_in_a_workbook(run):
 def test_a_refusal_names_its_cause_and_changes_nothing(run, verdicts, command, message, capsys):
     run("audit texts.csv --target mine:first --out a")
     review(verdicts)
-    before = {path: path.read_bytes() for path in Path("a").iterdir()}
+    before = files("a")
     with pytest.raises(SystemExit, match=r"^2$"):
         run(command)
     assert message in capsys.readouterr().err
-    assert {path: path.read_bytes() for path in Path("a").iterdir()} == before
+    assert files("a") == before
 
 
 def test_the_reviews_of_another_audit_are_refused(run, capsys):
@@ -238,10 +383,13 @@ def test_a_table_of_the_first_release_serves_as_a_baseline(run):
     assert summary("b")["against_baseline"]["new"] == 0
 
 
-def test_an_audit_of_format_1_opens_whole(run, capsys):
-    shutil.copytree(SAMPLES / "audit-1", "a")
+@pytest.mark.parametrize("sample", ["audit-1", "audit-2"])
+def test_a_stored_audit_opens_whole(run, sample, capsys):
+    shutil.copytree(SAMPLES / sample, "a")
     stored = summary()
     assert run("report a") == 0
+    (copies,) = Path("a").glob("earlier-results-*")  # since no checksum says who wrote them
+    assert files(copies).items() < files(SAMPLES / sample).items()
     del stored["true_rate_low"], stored["precision"]  # a later release may measure these again
     assert {key: summary()[key] for key in stored} == stored
 
@@ -249,8 +397,9 @@ def test_an_audit_of_format_1_opens_whole(run, capsys):
     for damaged, message in (
         (lines[:-1], "it has 4 of its 5 texts"),
         ([*lines[:-1], lines[-1][:9]], "is damaged"),
-        ([lines[0].replace('"format": 1', '"format": 99'), *lines[1:]], "needs a newer advgeom"),
+        ([lines[0].replace('"format": 2', '"format": 99'), *lines[1:]], "needs a newer advgeom"),
     ):
+        shutil.rmtree("a/.advgeom")
         Path("a/findings.jsonl").write_text("".join(damaged), encoding="utf-8")
         with pytest.raises(SystemExit):
             run("report a")
@@ -280,8 +429,8 @@ def test_a_black_box_sees_the_whole_of_a_long_text(english, ruled):
         return [float("million" in text and text.endswith("the end.")) for text in texts]
 
     text = "It grew 5 mn. " + "The bank was weak. " * 9 + "That is the end."
-    table = advgeom.audit([text], model, english[1], judge=ruled(), budget=2, without=["synonym"])
-    assert table.status[0] == "too long" and table.witness[0] == text.replace("mn", "million")
+    table = advgeom.audit([text], model, english[1], judge=ruled(), without=["synonym"])
+    assert table.status[0] == "ok" and table.witness[0] == text.replace("mn", "million")
 
 
 @pytest.mark.parametrize(
@@ -300,20 +449,24 @@ def test_the_report_names_the_chart_behind_its_curve(run, english, chart, column
     )
     Z = pd.read_csv("a/audit.csv")[column].dropna()
     assert f"curve, in the chart of {words}" in page()
-    assert f"for {(Z < 2).mean():.1%} of the {len(Z)} texts" in page()
+    assert f"for {(Z < 0.4).mean():.1%} of the {len(Z)} texts" in page()
 
 
 def test_an_audit_runs_and_warns_where_the_default_language_model_cannot_be_had(
-    english, ruled, monkeypatch
+    run, english, options, ruled, monkeypatch, capsys
 ):
     def offline(self, model, device):
         raise ModelUnavailable("offline")
 
     monkeypatch.setattr("advgeom.text.Synonyms.__init__", offline)
-    with pytest.warns(UserWarning, match="no synonym was tried: offline"):
+    with pytest.warns(UserWarning, match="no synonym was tried"):
         assert advgeom.audit(TEXTS[:1], *english, judge=ruled(), budget=2).edits[0] > 0
     with pytest.raises(ValueError, match="offline"):
         advgeom.audit(TEXTS[:1], *english, judge=ruled(), language_model="another")
+    write_texts(0, 4)
+    options = options.removesuffix("--without synonym")
+    assert main(f"audit texts.csv --target mine:steady --fail-above 0 {options}".split()) == 1
+    assert "FAILED: no synonym was tried" in capsys.readouterr().out
 
 
 def test_a_local_models_paraphrases_are_tried(english, ruled):

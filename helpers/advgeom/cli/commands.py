@@ -12,7 +12,7 @@ from advgeom import _checks as check
 from advgeom import experiments
 from advgeom.cli.parser import printable
 from advgeom.defaults import HARMLESS, REPORT, TABLE
-from advgeom.tools.outputs import Outputs
+from advgeom.tools.outputs import Outputs, without_folders
 from advgeom.workers import Workers
 
 if TYPE_CHECKING:
@@ -60,13 +60,13 @@ def audit(a: argparse.Namespace) -> int:
         label_column=a.label_column,
         encoding=a.encoding,
         baseline=a.baseline,
-        command=shlex.join(["advgeom", *a.words]),
+        command=shlex.join(["advgeom", *map(without_folders, a.words)]),
         say=say,
     )
     print("rows:", ", ".join(f"{n} {status}" for status, n in summary.statuses.most_common()))
     if not a.screen:
         _print_witnesses(summary)
-    print(f"wrote {a.out / TABLE} and {a.out / REPORT}")
+    say(f"wrote {a.out / TABLE} and {a.out / REPORT}")
     return _gate(summary, a.fail_above)
 
 
@@ -77,13 +77,16 @@ def report(a: argparse.Namespace) -> int:
     counts = summary.counts
     print(f"rejected by the reviewer: {counts['struck out']}; not reviewed: {counts['unreviewed']}")
     _print_witnesses(summary)
-    print(f"wrote {a.out / REPORT}")
+    say(f"wrote {a.out / REPORT}")
     return _gate(summary, a.fail_above)
 
 
 def _print_witnesses(summary: "AuditSummary") -> None:
     counts = summary.counts
     print(f"witnesses: {counts['flipped']:d} of {counts['tried']:d} texts")
+    print(f"  without an opener: {counts['flipped without openers']:d}")
+    if counts["labelled"]:
+        print(f"  from a right answer to a wrong one: {counts['right to wrong']:d}")
     if counts["tried"] < counts["texts"]:
         print(f"never tried, and not counted: {counts['texts'] - counts['tried']} more")
     if summary.against_baseline:
@@ -92,16 +95,20 @@ def _print_witnesses(summary: "AuditSummary") -> None:
 
 
 def _gate(summary: "AuditSummary", limit: float | None) -> int:
-    """The exit status. An audit that tried nothing has shown nothing, and does not pass."""
+    """Print the decision of ``--fail-above``, and return the exit status."""
+    from advgeom.tools.audit.gate import objections
+
     if limit is None:
         return 0
-    if summary.rate is None:
-        print("FAILED: no text was tried")
-        return 1
-    fails = summary.rate > limit
-    verdict = "FAILED" if fails else "passed"
-    print(f"{verdict}: the rate is {summary.rate:.4g}, and the limit {limit:g}")
-    return int(fails)
+    reasons = list(objections(summary, limit))
+    for reason in reasons:
+        print(f"FAILED: {reason}")
+    if not reasons and limit:
+        _, high = summary.flip_rate()
+        print(f"passed: with 95% confidence the rate is at most {high:.3g}, within {limit:g}")
+    elif not reasons:
+        print("passed: no text has a witness")
+    return int(bool(reasons))
 
 
 def fit(a: argparse.Namespace) -> None:

@@ -107,7 +107,12 @@ def make_parser() -> Parser:
     add = audit.add_argument
     add("file", nargs="?", type=_input, metavar="FILE", help="by default, the built-in sentences")
     add("--out", type=Path, default="advgeom-audit", metavar="DIR", help="%(default)s")
-    add("--target", default=defaults.TARGET, metavar="MODEL", help="a name, folder or module:name")
+    add(
+        "--target",
+        default=defaults.TARGET,
+        metavar="MODEL",
+        help="a name[@revision], folder or module:name",
+    )
     add("--multi-label", action="store_true", help="a text can have several labels")
     add("--proxy", default=defaults.PROXY, metavar="MODEL", help="measures a rewording's distance")
     add("--judge", default=defaults.JUDGE, metavar="MODEL", help="checks entailment")
@@ -129,7 +134,7 @@ def make_parser() -> Parser:
     add("--column", metavar="NAME", help="the column of texts: its name, or its position from 1")
     add("--label-column", metavar="NAME", help="the column of labels, likewise")
     add("--encoding", metavar="NAME", help="of both files, such as cp1251; by default, detected")
-    add("--budget", type=float, default=defaults.BUDGET, help="a witness's distance: %(default)s")
+    add("--budget", type=float, metavar="ETA", help="the largest proxy distance of a witness")
     add("--queries", type=int, default=defaults.QUERIES, help="combinations: %(default)s")
     audit.set_defaults(command="audit")
 
@@ -146,7 +151,12 @@ def make_parser() -> Parser:
     report.set_defaults(command="report")
     for command in (audit, report):
         add = command.add_argument
-        add("--fail-above", type=float, metavar="RATE", help="exit with 1 if a larger share flips")
+        add(
+            "--fail-above",
+            type=float,
+            metavar="RATE",
+            help="exit with 1 unless the flip rate is shown to be within this",
+        )
 
     _add_detect(commands.add_parser("detect", help="flag attacked images"))
 
@@ -203,7 +213,8 @@ def check_numbers(arguments: argparse.Namespace) -> None:
     from advgeom import _checks as check
 
     if arguments.command == "audit":
-        check.positive("budget", arguments.budget)
+        if arguments.budget is not None:
+            check.positive("budget", arguments.budget)
         check.integer("queries", arguments.queries, 0)
         _check_audit(arguments)
     if getattr(arguments, "fail_above", None) is not None:

@@ -4,7 +4,6 @@ import os
 
 import pandas as pd
 
-from advgeom.experiments.auditing import analysis as audit
 from advgeom.experiments.beyond import analysis as beyond
 from advgeom.experiments.beyond.tolerance import analysis as tolerance
 from advgeom.experiments.paper1 import scores as paper1_scores
@@ -18,8 +17,8 @@ def scores() -> list[Score]:
     try:
         published = [*paper1_scores.scores(), *paper2_scores.scores(), *later_scores.scores()]
         detectors = [*tolerance.scores(), *beyond.scores()]
-        return [*published, *paper1_scores.goals(), *audit.scores(), *detectors]
-    except (LookupError, AttributeError, NameError) as error:  # pandas' words for a missing column
+        return [*published, *detectors]
+    except (LookupError, AttributeError) as error:  # pandas' words for a missing column
         if folder := os.environ.get("ADVGEOM_RECORDS"):
             raise ValueError(
                 f"a record in {folder} lacks a column, a row or a fact of provenance that the "

@@ -14,7 +14,6 @@ from advgeom.defaults import TARGET
 SCALES = ("quick", "development", "paper")
 
 _ATTACKS = "advgeom.vision.attacks"
-_AUDITING = "advgeom.experiments.auditing"
 _BEYOND = "advgeom.experiments.beyond"
 _PAPER1 = "advgeom.experiments.paper1"
 _PAPER2 = "advgeom.experiments.paper2"
@@ -178,7 +177,6 @@ PAPER1_RECIPES = {
     "soft-tokens": _on_sentences("soft_tokens"),
     "linearisation": _on_sentences("linearisation"),
     "clouds": _on_sentences("clouds"),
-    "substitutions": _on_sentences("substitutions"),
 }
 RECIPES = {
     "corpus-clouds": _on_the_corpus("clouds"),
@@ -186,10 +184,7 @@ RECIPES = {
     "corpus-soft-tokens": _on_the_corpus("soft_tokens"),
     "corpus-soft-tokens-sst2": _on_the_corpus("soft_tokens", target=TARGET),
     "convergence": _on_the_corpus("convergence"),
-    "judges": Recipe(Entry(f"{_AUDITING}.judges:judges")),
-    "edit-searches": Recipe(Entry(f"{_AUDITING}.searches:searches"), scales=SCALES),
-    "witnesses": Recipe(Entry(f"{_AUDITING}.witnesses:witnesses"), scales=SCALES),
-    "mending": Recipe(Entry(f"{_AUDITING}.mending:mending")),
+    "witnesses": Recipe(Entry("advgeom.experiments.witnesses:witnesses"), scales=SCALES),
     "caltech101": Recipe(Entry(f"{_PAPER2}.zero_shot:zero_shot"), ("target",)),
     "search-cifar10": Recipe(Entry(f"{_PAPER2}.search:search", data_set="cifar10")),
     "later-cifar10": Recipe(Entry(f"{_PAPER2}.later:later", data_set="cifar10")),

@@ -118,6 +118,12 @@ class StoredFunction:
             store[key] = entry
             tick()
 
+    def discard_unless(self, holds: Callable[[Any], bool], items: Iterable[Any]) -> None:
+        """Remove each item's stored result, unless ``holds`` is true of that result."""
+        for item in items:
+            if self._key(item) in self.store and not holds(self(item)):
+                self.store.discard(self._key(item))
+
     def _key(self, *args: Any) -> str:
         return fingerprint([self._fingerprint, args])
 

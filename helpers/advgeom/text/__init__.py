@@ -1,6 +1,5 @@
 """Paper 1 on real transformers: the target, the proxy, and the charts that join them."""
 
-from advgeom.text.black_box import BlackBox
 from advgeom.text.builtin import builtin_clouds
 from advgeom.text.charts import Chart, cloud_chart
 from advgeom.text.encoders import Proxy, Target
@@ -9,10 +8,8 @@ from advgeom.text.paraphrases import Paraphraser
 from advgeom.text.rewordings import Synonyms
 from advgeom.text.soft_tokens import SoftTokens
 from advgeom.text.substitutions import Substitutions, SwapChart
-from advgeom.text.witnesses import Witnesses
 
 __all__ = [
-    "BlackBox",
     "Chart",
     "Meaning",
     "Paraphraser",
@@ -22,7 +19,6 @@ __all__ = [
     "SwapChart",
     "Synonyms",
     "Target",
-    "Witnesses",
     "builtin_clouds",
     "cloud_chart",
 ]

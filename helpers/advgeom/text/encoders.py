@@ -166,6 +166,7 @@ class Target(Encoder):
         self.name = pretrained.name_of(model)
         self.tokenizer, self.model = pretrained.load_classifier(model, device)
         with loading(self.name), without_autocast():
+            pretrained.check_task(self.model.config)
             texts = self._prepare(self.model)
             self.labels = pretrained.class_names(self.model.config)
             self._head = self._find_head(texts[0])

@@ -9,10 +9,11 @@ from typing import Any, Literal
 import torch
 
 from advgeom import _checks as check
-from advgeom._torch import fast_dtype, loading, one_line
+from advgeom._torch import loading, one_line
 from advgeom.defaults import ENTAILMENT, JUDGE
 from advgeom.text.pretrained import (
     Classifier,
+    check_task,
     class_names,
     load_classifier,
     model_key,
@@ -71,10 +72,9 @@ class Meaning:
     ) -> None:
         self.name = name_of(model)
         self.least = check.probability("least", least)
-        # Not every model can run in bfloat16, as the default judge does.
-        dtype = fast_dtype(device) if self.name == JUDGE else torch.float32
-        self.tokenizer, self.model = load_classifier(model, device, dtype)
+        self.tokenizer, self.model = load_classifier(model, device)
         with loading(self.name):
+            check_task(self.model.config)
             labels = class_names(self.model.config)
             if "entailment" not in labels:
                 raise ValueError("it cannot judge meaning: it has no label 'entailment'")
@@ -125,4 +125,4 @@ class Meaning:
                 continue
             with torch.no_grad():
                 logits = run(self.model, pair).logits[0]
-            yield float(logits.float().softmax(dim=0)[self._entailment])
+            yield float(logits.softmax(dim=0)[self._entailment])

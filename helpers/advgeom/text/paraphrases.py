@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from advgeom import _checks as check
-from advgeom._torch import fast_dtype, loading
+from advgeom._torch import fast_dtype, from_pretrained, loading
 from advgeom.defaults import PARAPHRASER
 from advgeom.text.encoders import Proxy
 from advgeom.text.pretrained import ATTENTION, model_key, read_tokenizer
@@ -36,8 +36,11 @@ class Paraphraser:
         self.name = str(model)
         dtype = fast_dtype(device)
         with loading(self.name):
-            self.model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
-                model, dtype=dtype, attn_implementation=ATTENTION, trust_remote_code=False
+            self.model = from_pretrained(
+                transformers.AutoModelForSeq2SeqLM,
+                model,
+                dtype=dtype,
+                attn_implementation=ATTENTION,
             )
             self.tokenizer = read_tokenizer(model)
         self.model.to(device).eval()

@@ -5,6 +5,7 @@ import json
 import os
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,7 +13,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from advgeom._torch import check_loaded, loading, one_line, usable
+from advgeom._torch import check_loaded, from_pretrained, loading, located, one_line, usable
 from advgeom.defaults import PROXY
 from advgeom.store import fingerprint
 from advgeom.text.probes import probe_texts
@@ -23,6 +24,12 @@ if TYPE_CHECKING:
 ATTENTION = "eager"  # forward-mode differentiation is not implemented for the fused kernels
 CLASSIFIER_TYPES = modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
 UNLIMITED = 10**9  # the length that a model without a table of positions can read
+PARTIAL_MODELS = {
+    "adapter_config.json": "it is an adapter, such as LoRA, which does not record its classes. "
+    "Load it as you trained it, and save what `merge_and_unload()` returns in a new folder",
+    "model_head.pkl": "it is a SetFit model, whose head is a pickle, and no pickle is opened. "
+    "Load it in a module, and give a function that calls its `predict_proba` as module:name",
+}
 
 Classifier: TypeAlias = (
     "str | Path | transformers.PreTrainedModel | transformers.Pipeline | tuple[Any, Any]"
@@ -32,37 +39,25 @@ Embedder: TypeAlias = "str | Path | SentenceTransformer"
 """A Hub name, a folder or a loaded model."""
 
 
-class MultiLabel(ValueError):
-    """A model gives a text any number of labels, where one class was wanted."""
-
-
 def name_of(model: Any) -> str:
     """What messages and reports call a model."""
     if isinstance(model, str | os.PathLike):
         return str(model)
     if isinstance(model, tuple) and model:
         return name_of(model[0])
-    return f"<{type(model).__name__}>"
+    return f"<{getattr(model, '__name__', type(model).__name__)}>"
 
 
-def load_classifier(
-    source: Classifier, device: str, dtype: torch.dtype = torch.float32, multi_label: bool = False
-) -> tuple[Any, Any]:
-    """The tokenizer and the frozen model of a trained classifier that gives a text one class.
-
-    A model that is already loaded is copied, in float32 whatever ``dtype`` is. With
-    ``multi_label``, its logits may each stand for a label of their own.
-    """
+def load_classifier(source: Classifier, device: str) -> tuple[Any, Any]:
+    """The tokenizer and the frozen float32 model of a classifier. A loaded model is copied."""
     usable(device)
     with loading(name_of(source)):
         if isinstance(source, str | os.PathLike):
-            model = _read_classifier(source, dtype)
+            model = _read_classifier(source)
             tokenizer = read_tokenizer(source)
         else:
             model, tokenizer = _copy_classifier(source)
         model.to(device).eval().requires_grad_(False)
-        if not multi_label:
-            _check_task(model.config)
         _check_vocabulary(tokenizer, model)
 
         short, _ = probe_texts(tokenizer)
@@ -82,7 +77,7 @@ def run(model: Any, inputs: Any) -> Any:
 def read_tokenizer(name: str | os.PathLike) -> Any:
     """The tokenizer in a folder or on the Hub."""
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = from_pretrained(transformers.AutoTokenizer, name)
     except Exception as error:  # a missing file can raise nearly anything
         raise ValueError(
             f"its tokenizer's files are missing or cannot be read ({one_line(error)})"
@@ -91,23 +86,34 @@ def read_tokenizer(name: str | os.PathLike) -> Any:
     return tokenizer
 
 
-def _read_classifier(name: str | os.PathLike, dtype: torch.dtype) -> Any:
-    settings, _ = transformers.PreTrainedConfig.get_config_dict(name)
+def _read_classifier(source: str | os.PathLike) -> Any:
+    name, revision = located(source)
+    settings, _ = transformers.PreTrainedConfig.get_config_dict(name, revision=revision)
     kind = settings.get("model_type")
     if kind in transformers.CONFIG_MAPPING and kind not in CLASSIFIER_TYPES:
         raise ValueError(f"transformers has no text classifier of its type, {kind}")
-    if Path(name, "adapter_config.json").exists() and not transformers.utils.is_peft_available():
-        raise ValueError("it is an adapter, which needs `pip install peft`")
-    model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-        name,
+    is_classifier = "Classification" in str(settings.get("architectures"))
+    if os.path.isdir(name) or not is_classifier:  # noqa: PTH112
+        _check_is_whole(name, revision)
+    model, report = from_pretrained(
+        transformers.AutoModelForSequenceClassification,
+        source,
         attn_implementation=ATTENTION,
-        dtype=dtype,
+        dtype=torch.float32,
         ignore_mismatched_sizes=True,  # so that the report names them
         output_loading_info=True,
-        trust_remote_code=False,
     )
     _check_weights(model, report)
     return model
+
+
+def _check_is_whole(name: str, revision: str | None) -> None:
+    """Refuse a model whose head or classes are in files that transformers does not read."""
+    for file, cause in PARTIAL_MODELS.items():
+        if transformers.utils.cached_file(
+            name, file, revision=revision, _raise_exceptions_for_missing_entries=False
+        ):
+            raise ValueError(cause)
 
 
 def _check_weights(model: Any, report: dict[str, Any]) -> None:
@@ -137,8 +143,10 @@ def _copy_classifier(source: Any) -> tuple[Any, Any]:
             pass
         case transformers.PreTrainedModel() as model:
             tokenizer = _tokenizer_beside(model)
-        case object(model=transformers.PreTrainedModel() as model, tokenizer=tokenizer):
-            pass  # a pipeline, or a cross-encoder
+        case transformers.Pipeline(model=model, tokenizer=tokenizer):
+            pass
+        case object(model=model, tokenizer=tokenizer) if type(source).__name__ == "CrossEncoder":
+            pass
         case (torch.nn.Module(), _) | torch.nn.Module():
             raise ValueError(
                 "it is no transformers model. If it wraps one, give the pair (model, tokenizer) "
@@ -167,9 +175,15 @@ def _tokenizer_beside(model: Any) -> Any:
         raise ValueError(f"{advice}, for in {model.name_or_path} {error}") from error
 
 
-def _check_task(config: Any) -> None:
-    if config.problem_type == "multi_label_classification" or "MultiLabel" in _saved_as(config):
-        raise MultiLabel(
+def is_multi_label(config: Any) -> bool:
+    """Whether a model's configuration says that a text can have several labels."""
+    return config.problem_type == "multi_label_classification" or "MultiLabel" in _saved_as(config)
+
+
+def check_task(config: Any) -> None:
+    """Refuse a model that does not give each text exactly one of several classes."""
+    if is_multi_label(config):
+        raise ValueError(
             "its configuration says that it is multi-label, so its largest logit is not its "
             "answer: use a classifier that gives each text exactly one class"
         )
@@ -216,7 +230,7 @@ def load_sentence_transformer(source: Embedder, device: str) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def _read_sentence_transformer(name: str, device: str) -> Any:
+def _read_sentence_transformer(source: str, device: str) -> Any:
     """The library draws missing or misshapen weights at random, and does not report them."""
     from sentence_transformers import SentenceTransformer
 
@@ -225,10 +239,14 @@ def _read_sentence_transformer(name: str, device: str) -> Any:
         "dtype": torch.float32,
         "ignore_mismatched_sizes": True,
     }
+    name, revision = located(source)
+    load = partial(
+        SentenceTransformer, name, revision=revision, device=device, model_kwargs=options
+    )
     before = torch.get_rng_state()
-    model = SentenceTransformer(name, device=device, model_kwargs=options)
+    model = load()
     if not torch.equal(torch.get_rng_state(), before):
-        again = SentenceTransformer(name, device=device, model_kwargs=options).state_dict()
+        again = load().state_dict()
         for key, weight in model.state_dict().items():
             if ".pooler." not in key and not torch.equal(weight, again[key]):  # which is not used
                 raise ValueError(f"it is not a trained model: it lacks weights that fit {key}")

@@ -42,14 +42,6 @@ class SwapChart:
         """Z, the least of the budgets."""
         return float(self.budgets.min())
 
-    def ranked(self) -> list[Swap]:
-        """The swaps, by their weight in the flip direction toward the easiest rival."""
-        if self.flip_budget == np.inf:
-            return self.swaps
-        readout = self._readout(int(self.budgets.argmin()))
-        u = self._pencil.flip_direction(self.logits, readout, 0)
-        return [self.swaps[k] for k in np.argsort(-u, kind="stable")]
-
     @cached_property
     def _pencil(self) -> Pencil:
         return Pencil.with_relative_ridge(self.J_M, self.J_P, self.ridge)
@@ -86,7 +78,7 @@ class Substitutions:
         logits, slopes = self.target.gradients(self.target.table.weight[list(ids)], ids)
         rewordings = {swap: reword(text, [swap]) for swap in self.lexicon.swaps(text)}
         effects = {
-            swap: self.effect(ids, self.target.token_ids(new), slopes)
+            swap: self._effect(ids, self.target.token_ids(new), slopes)
             for swap, new in rewordings.items()
             if self.target.reads(new) and self.proxy.reads(new)
         }
@@ -101,7 +93,7 @@ class Substitutions:
         J_P = moves(self.proxy.embed([text, *(rewordings[swap] for swap in swaps)]))
         return SwapChart(text, logits, swaps, J_M, J_P, self.ridge)
 
-    def effect(self, old: tuple[int, ...], new: tuple[int, ...], slopes: Floats) -> Floats:
+    def _effect(self, old: tuple[int, ...], new: tuple[int, ...], slopes: Floats) -> Floats:
         """What a change of tokens does to the logits, to first order.
 
         Where the count of tokens changes, the old ones move to the new ones' mean.

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
@@ -28,15 +29,23 @@ class Outputs:
         folder: Where they are written.
         names: Their names. The first also names the lock and the checksums.
         inputs: The files that the command reads, none of which may be among the outputs.
+        adopts: If the folder has no checksums, keep copies of its files instead of refusing.
     """
 
     def __init__(
-        self, kind: str, folder: Path, names: Sequence[str], inputs: Iterable[Path | None] = ()
+        self,
+        kind: str,
+        folder: Path,
+        names: Sequence[str],
+        inputs: Iterable[Path | None] = (),
+        adopts: bool = False,
     ) -> None:
         self.kind = kind
+        self.folder = folder
         self.paths = [folder / name for name in names]
         self._inputs = [path for path in inputs if path and path.exists()]
         self._folder = Path(os.path.realpath(folder))
+        self._adopts = adopts and not self._hidden("json").exists()
         self._lock = filelock.FileLock(self._hidden("lock"))  # freed even if the process is killed
 
     def __enter__(self) -> Self:
@@ -57,11 +66,6 @@ class Outputs:
 
     def __exit__(self, *error: object) -> None:
         self._lock.release()
-
-    @property
-    def has_checksums(self) -> bool:
-        """Whether the folder records that an earlier command wrote these files."""
-        return self._hidden("json").exists()
 
     @contextmanager
     def progress(self) -> Iterator[Path]:
@@ -96,6 +100,10 @@ class Outputs:
         """Exchange the old files for the drafts. If one exchange fails, the others are undone."""
         new = {draft.name: [self._checksum(draft)] for draft in (scratch / "new").iterdir()}
         self._check()
+        if self._adopts:
+            copies = tempfile.mkdtemp(prefix="earlier-results-", dir=self._folder)
+            for path in filter(Path.exists, self.paths):
+                shutil.copy2(path, copies)
         # While the files are exchanged, both versions are on record, in case of a kill.
         old = self._recorded()
         self._record({name: old.get(name, []) + new.get(name, []) for name in old | new}, scratch)
@@ -123,7 +131,9 @@ class Outputs:
                 raise ValueError(f"{shown} is a folder, a link or a device: choose another --out")
             if any(path.samefile(given) for given in self._inputs):
                 raise ValueError(f"{shown} is also an input, so it is kept: choose another --out")
-            if path.stat().st_size and self._checksum(path) not in recorded.get(path.name, []):
+            if self._adopts or not path.stat().st_size:
+                continue
+            if self._checksum(path) not in recorded.get(path.name, []):
                 raise ValueError(
                     f"{shown} was not written by this command, or has changed since, so it is "
                     "kept: move it away, or choose another --out"

@@ -12,7 +12,7 @@ import torch
 import transformers
 from tqdm import tqdm
 
-from advgeom._torch import fast_dtype, loading
+from advgeom._torch import fast_dtype, from_pretrained, loading
 from advgeom.data import load_phrasebank
 from advgeom.store import Store
 from advgeom.text import Target
@@ -87,8 +87,9 @@ def fine_tune(
     numbers = {name: i for i, name in classes.items()}
     torch.manual_seed(0)  # for the new head, and then for dropout
     with loading(str(base)):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        tokenizer = from_pretrained(transformers.AutoTokenizer, base)
+        model = from_pretrained(
+            transformers.AutoModelForSequenceClassification,
             base,
             id2label=classes,
             label2id=numbers,

@@ -1,6 +1,5 @@
 """The measurements behind section 8. Each recipe returns the tables of one record."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,20 +8,16 @@ import pandas as pd
 import scipy.linalg
 
 from advgeom._checks import Floats
-from advgeom.defaults import QUERIES
 from advgeom.experiments.paper1.study import Case, Study, Tables
 from advgeom.text import (
     Chart,
     Meaning,
     Proxy,
     SoftTokens,
-    Substitutions,
     Target,
-    Witnesses,
     cloud_chart,
 )
 from advgeom.text.charts import RIDGE, moves
-from advgeom.text.lexicon import reword
 
 RIDGES = (1e-6, 1e-4, 1e-3, 1e-2)  # the paper's range, and one far below it
 SIZES = (32, 64, 128)  # the values of q, a soft-token chart's number of directions
@@ -147,46 +142,6 @@ def _splits(
             }
         )
     return pd.DataFrame(splits)
-
-
-def substitutions(study: Study) -> Tables:
-    """The substitution chart, and a search for witnesses in its order and in a random one.
-
-    ``Z_exact`` uses each swap's true effect on the target in place of its first-order one. The
-    guided search is charged one query for each reverse pass.
-    """
-    charts = Substitutions(study.target, study.proxy)
-    witnesses = Witnesses(study.target, study.proxy, study.meaning)
-    tables = study.tables(partial(_searches, charts, witnesses), study.cases(), "substitutions")
-    if not study.quick:  # a record holds none of PhraseBank's words
-        del tables["searches"]["swaps"]
-    return tables
-
-
-def _searches(charts: Substitutions, witnesses: Witnesses, case: Case) -> Tables:
-    chart = charts.chart(case.text)
-    rewordings = [reword(case.text, [swap]) for swap in chart.swaps]
-    exact = replace(chart, J_M=moves(charts.target.logits([case.text, *rewordings])))
-    budgets = {"q": len(chart.swaps), "Z": chart.flip_budget, "Z_exact": exact.flip_budget}
-
-    reverse_passes = len(charts.target.labels) - 1
-    shuffled = np.random.default_rng(case.row).permutation(len(chart.swaps))
-    searches = []
-    for order, swaps, spent in (
-        ("guided", chart.ranked(), reverse_passes),
-        ("random", [chart.swaps[k] for k in shuffled], 0),
-    ):
-        search = witnesses.search(chart, swaps, QUERIES - spent)
-        changes = [f"{case.text[swap.start : swap.end]} → {swap.word}" for swap in search.swaps]
-        searches.append(
-            {
-                "order": order,
-                "queries": spent + search.queries,
-                "distance": search.witness.distance if search.witness else np.inf,
-                "swaps": ", ".join(changes),
-            }
-        )
-    return {"charts": pd.DataFrame([budgets]), "searches": pd.DataFrame(searches)}
 
 
 def _part(chart: Chart, columns: np.ndarray) -> Chart:

@@ -10,7 +10,7 @@ import pandas as pd
 from advgeom._checks import Floats
 from advgeom.experiments.paper1 import analysis
 from advgeom.experiments.paper1.set_ups import CORPUS, CORPUS_SST2, SetUp
-from advgeom.experiments.published import Goal, Published, Score
+from advgeom.experiments.published import Published, Score
 from advgeom.experiments.records import Record, load_record
 from advgeom.experiments.statistics import (
     RESAMPLES,
@@ -96,16 +96,6 @@ def corpus_scores(set_up: SetUp) -> Iterator[Score]:
         named = published._replace(name=f"{set_up.name}: {published.name}")
         note = f"target: {record.provenance['target']}; model-written sentences and paraphrases"
         yield Score(1, named, ours, n, note)
-
-
-def goals() -> Iterator[Score]:
-    """Our own target for the chart of word swaps, on the held-out test of the clouds."""
-    clouds, swaps = load_record("clouds"), load_record("substitutions")
-    flips = analysis.held_out_flips(clouds)
-    Z = swaps["charts"].set_index("row").Z.loc[flips.index]
-    goal = Goal("Beyond", "word swaps: AUC on held-out paraphrases", "0.90")
-    note = f"our own target; {swaps.provenance['target']}"
-    yield Score(1, goal, estimate(aucs(Z, flips)), len(Z), note)
 
 
 def side_by_side(comparisons: dict[str, Comparison]) -> pd.DataFrame:

@@ -66,10 +66,10 @@ def _sentences(n: int) -> Work:
     """Rewordings of the same 20 sentences, so that both sizes have texts of like length."""
     sources = sentences()[::3]
     texts = [source.paraphrases[k] for k in range(n // len(sources)) for source in sources]
-    auditor = Auditor(defaults.TARGET, defaults.PROXY, None, defaults.BUDGET, 0, "cpu")
+    auditor = Auditor(defaults.TARGET, defaults.PROXY, None)
     # What is computed on first use stays outside the clock.
     auditor.settings()
-    auditor.examine(sentences()[1].text, [])
+    auditor.examine((sentences()[1].text, ()))
 
     def work() -> None:
         with tempfile.TemporaryDirectory() as folder:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from advgeom.defaults import BUDGET, CHARTS, JUDGE, LANGUAGE_MODEL, PROXY, QUERIES, TARGET
+from advgeom.defaults import CHARTS, JUDGE, LANGUAGE_MODEL, PROXY, QUERIES, TARGET
 from advgeom.readers.texts import (
     Entry,
     collapse,
@@ -16,7 +16,7 @@ from advgeom.readers.texts import (
     paraphrases_of,
     text_table,
 )
-from advgeom.tools.audit.rows import COLUMNS, numbering_warning, table_rows, task_of
+from advgeom.tools.audit.rows import COLUMNS, check_numbering, table_rows, task_of
 from advgeom.workers import Workers
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def audit(
     *,
     labels: Iterable[str | int] | None = None,
     judge: "Classifier | Meaning" = JUDGE,
-    budget: float = BUDGET,
+    budget: float | None = None,
     queries: int = QUERIES,
     device: str = "cpu",
     jobs: int = 1,
@@ -60,19 +60,20 @@ def audit(
         texts: English texts, or the ``Path`` of a file of them. One that is blank, repeated,
             foreign or too long gets a row too.
         target: A Hugging Face sequence classifier: a Hub name, a folder, a loaded model, a
-            pipeline, or the pair (model, tokenizer). A loaded model is copied, and left as it is.
-            Or anything that ``BlackBox`` takes, such as a scikit-learn pipeline or a function from
-            texts to probabilities. That has no margin and no flip budget.
+            pipeline, or the pair (model, tokenizer). Or a scikit-learn model, or any function or
+            torch module from a list of texts to probabilities, which have no margin and no flip
+            budget. Every prediction comes from calling this object, which is left as it is.
         proxy: A sentence-transformers model: a Hub name, a folder or a loaded model.
         paraphrases: More candidates for witnesses: a file, a mapping from a text to its
             paraphrases, or one list for each text.
         screen: Compute flip budgets alone, and search for no witness.
         labels: Each text's true class, by name or by the target's number for it.
         judge: The entailment model of the meaning check, in any of the target's forms.
-        budget: The largest proxy distance that a witness may have.
+        budget: The largest proxy distance that a witness may have. By default an edit may have
+            any, and a whole paraphrase 0.4.
         queries: How many combinations of a text's edits the target may be shown, after it has
             seen each edit alone. With 0, it is shown no edit.
-        device: Where to run the models. A ``Target``, ``Proxy`` or ``Meaning`` stays where it is.
+        device: Where to run the models. A loaded target, a ``Proxy`` or a ``Meaning`` is not moved.
         jobs: The number of processes that share the texts.
         scheduler: The address of a Dask scheduler, whose workers share them instead.
         column: The file's column of texts, by name or by its position from 1.
@@ -119,11 +120,12 @@ def audit(
         multi_label=multi_label,
         chart=chart,
     )
-    classes = auditor.target.labels
-    for warning in filter(None, [*auditor.warnings, numbering_warning(entries, classes)]):
+    check_numbering(entries, auditor.model)
+    for warning in auditor.warnings:
         warnings.warn(warning, stacklevel=2)
     distinct = dict.fromkeys(task_of(entry, clouds) for entry in entries)
-    findings = dict(workers.map(auditor.examine_task, distinct))
+    findings = {task: rows for task, (rows, _) in workers.map(auditor.examine, distinct)}
+    classes = auditor.model.labels
     by_text = list(table_rows(entries, lambda entry: findings[task_of(entry, clouds)], classes))
     table = pd.DataFrame([row for rows in by_text for row in rows], columns=list(COLUMNS))
     table = table.astype(COLUMNS)

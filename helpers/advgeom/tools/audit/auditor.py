@@ -3,29 +3,44 @@
 import re
 from bisect import bisect
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
-from scipy.special import softmax
 
 from advgeom import _checks as check
-from advgeom._checks import Floats
 from advgeom._torch import ModelUnavailable
-from advgeom.defaults import CHARTS, KINDS, LANGUAGE_MODEL
-from advgeom.text import BlackBox, Meaning, Paraphraser, Proxy, Synonyms
+from advgeom.defaults import BUDGET, CHARTS, KINDS, LANGUAGE_MODEL, MOST_EDITS, QUERIES
+from advgeom.text import Meaning, Paraphraser, Proxy, Synonyms
 from advgeom.text.pretrained import Classifier, Embedder
-from advgeom.text.targets import load_target, questions_of
-from advgeom.tools.audit.finder import Finder, logits_of
+from advgeom.text.rewordings import Edit, rule_edits
 from advgeom.tools.audit.geometry import Geometry
-from advgeom.tools.audit.rows import Finding, Task
+from advgeom.tools.audit.model import Answer, Model, are_alike, load_model
+from advgeom.tools.audit.rows import NO_SYNONYMS, SEPARATOR, TOO_LONG_TO_JUDGE, Finding, Task
+from advgeom.tools.audit.search import Flip, Search, distance_of
+from advgeom.tools.outputs import without_folders
 
-MOST_CHARACTERS = 20_000  # more than any model reads, and so not worth tokenising
+MOST_CHARACTERS = 50_000  # of a text that is reworded
 FOREIGN_ODDS = 10  # how much likelier than English another language must be
-LAST_WORD = re.compile(r"\s+\S{0,40}$")  # a longer run of letters is no word, and may be cut
+DRAWS = 8  # of a local model's paraphrases, for each text
+
+Examined = tuple[list[Finding], dict[str, list[Answer]]]
+"""A text's rows, and the model's answers on which they rest."""
+
+
+class Remembered:
+    """Asks a model about each text only once, and keeps the answers."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.answers: dict[str, list[Answer]] = {}
+
+    def __call__(self, texts: Sequence[str], question: int) -> list[Answer]:
+        new = [text for text in dict.fromkeys(texts) if text not in self.answers]
+        self.answers.update(zip(new, self.model.answers(new), strict=True))
+        return [self.answers[text][question] for text in texts]
 
 
 class Auditor:
@@ -36,9 +51,9 @@ class Auditor:
         target: Any,
         proxy: "Embedder | Proxy",
         judge: "Classifier | Meaning | None",
-        budget: float,
-        queries: int,
-        device: str,
+        budget: float | None = None,
+        queries: int = QUERIES,
+        device: str = "cpu",
         *,
         without: Collection[str] = (),
         language_model: str | Path | Synonyms = LANGUAGE_MODEL,
@@ -46,40 +61,34 @@ class Auditor:
         multi_label: bool = False,
         chart: str = CHARTS[0],
     ) -> None:
-        self.budget = check.positive("budget", budget)
+        self.budget = None if budget is None else check.positive("budget", budget)
         self.queries = check.integer("queries", queries, 0)
         check.choice("chart", chart, *CHARTS)
         for kind in without:
             check.choice("a kind of rewording", kind, *KINDS)
-        self.kinds = [kind for kind in KINDS if kind not in without]
+        self.kinds = [kind for kind in KINDS if kind not in without and judge is not None]
         self.chart = chart
         self.warnings: list[str] = []
         """What the user should know about how the models were loaded."""
 
-        self.target = load_target(target, device, multi_label)
-        if isinstance(self.target, BlackBox) and (judge is None or chart != CHARTS[0]):
+        self.model = load_model(target, device, multi_label)
+        differentiable = self.model.differentiable
+        if differentiable is None and (judge is None or chart != CHARTS[0]):
             raise ValueError(
-                f"{self.target.name} has no flip budget, which needs a transformers classifier "
-                "with one label: leave out --screen and --chart"
+                f"{self.model.name} has no flip budget, which needs a transformers classifier "
+                "with one label and a linear head: leave out --screen and --chart"
             )
         self.proxy = proxy if isinstance(proxy, Proxy) else Proxy(proxy, device)
         self.geometry = None
-        if not isinstance(self.target, BlackBox):
-            self.geometry = Geometry(self.target, self.proxy, chart == "soft-tokens")
-        self.finder = None
-        if judge is not None:
-            if isinstance(paraphraser, str | Path):
-                paraphraser = Paraphraser(paraphraser, device)
-            self.finder = Finder(
-                self.target,
-                self.proxy,
-                judge if isinstance(judge, Meaning) else Meaning(judge, device),
-                self._load_synonyms(language_model, device),
-                paraphraser,
-                self.kinds,
-                self.budget,
-                self.queries,
-            )
+        if differentiable:
+            self.geometry = Geometry(differentiable, self.proxy, chart == "soft-tokens")
+        self.meaning = judge if isinstance(judge, Meaning | None) else Meaning(judge, device)
+        self.synonyms = self._load_synonyms(language_model, device)
+        if "paraphrase" not in self.kinds:
+            paraphraser = None
+        elif isinstance(paraphraser, str | Path):
+            paraphraser = Paraphraser(paraphraser, device)
+        self.paraphraser = paraphraser
 
     def _load_synonyms(self, model: str | Path | Synonyms, device: str) -> Synonyms | None:
         """An audit that is set up to run offline may lack the default model, and must still run."""
@@ -87,116 +96,154 @@ class Auditor:
             return None
         try:
             return model if isinstance(model, Synonyms) else Synonyms(model, device)
-        except ModelUnavailable as error:
+        except ModelUnavailable:
             if model != LANGUAGE_MODEL:
                 raise
-            self.kinds.remove("synonym")
-            self.warnings.append(f"no synonym was tried: {error}")
+            self.warnings.append(f"{NO_SYNONYMS}, because {model} cannot be downloaded")
             return None
 
     def settings(self) -> dict[str, Any]:
         """What the report says of the models and the settings."""
-        finder = self.finder
-        return {
-            "target": self.target.name,
-            "target_fingerprint": self.target.fingerprint,
-            "classes": self.target.labels,
-            "multi_label": questions_of(self.target)[0].output is not None,
-            "proxy": self.proxy.name,
+        models: dict[str, Any] = {
+            "target": self.model,
+            "proxy": self.proxy,
+            "judge": self.meaning,
+            "language_model": self.synonyms,
+            "paraphraser": self.paraphraser,
+        }
+        names = {role: model and without_folders(model.name) for role, model in models.items()}
+        probes = {tuple(answer.prediction for answer in row) for row in self.model.probe_answers}
+        return names | {
+            "target_fingerprint": self.model.fingerprint,
+            "classes": self.model.labels,
+            "classes_from": self.model.origin,
+            "multi_label": self.model.multi_label,
+            "probe_predictions": sorted(probes),
             "proxy_fingerprint": self.proxy.fingerprint,
             "chart": self.chart if self.geometry else None,
             "shared_vocabulary": self.geometry.shares_a_vocabulary() if self.geometry else None,
-            "judge": finder.meaning.name if finder else None,
-            "language_model": finder.synonyms.name if finder and finder.synonyms else None,
-            "paraphraser": finder.paraphraser.name if finder and finder.paraphraser else None,
-            "kinds": self.kinds if finder else [],
-            "budget": self.budget,
+            "kinds": self.kinds,
+            "budget": self.budget or BUDGET,
+            "budget_limits_edits": self.budget is not None,
             "queries": self.queries,
+            "warnings": self.warnings,
             "version": version("advgeom"),
         }
 
-    def examine_task(self, task: Task) -> list[Finding]:
-        """:meth:`examine` with one argument, as a worker calls it."""
-        return self.examine(*task)
-
-    def examine(self, whole: str, paraphrases: Sequence[str]) -> list[Finding]:
-        """The columns that depend on the text alone, for each question that the target answers."""
-        text, unread = self.divide(whole)
+    def examine(self, task: Task) -> Examined:
+        """The columns that depend on the text alone, for each question that the model answers."""
+        text, paraphrases = task
         if not text.strip():
-            return [{"status": "empty", "note": "There is no text to audit."}]
-        usable = [] if unread else list(filter(self._reads, paraphrases))
-        foreign = language(text)
+            return [{"status": "empty", "note": "There is no text to audit."}], {}
+        ask = Remembered(self.model)
+        rows = []
+        for question, output in enumerate(self.model.outputs):
+            (answer,) = ask([text], question)
+            rows.append(_answer_columns(answer) | ({} if output is None else {"output": output}))
 
         remarks = {}  # by status, of which the row takes the first
-        if foreign:
+        if len(text) > MOST_CHARACTERS:
+            remarks["too long"] = f"A text of over {MOST_CHARACTERS:,} characters is not reworded."
+        elif foreign := language(text):
             remarks["not English"] = (
                 f"This seems not to be English (language code {foreign}), so it was not reworded."
             )
-        if self.geometry:
-            chart = self.geometry.charts.chart(text)
-            (row,) = self._answers(chart.logits[None])
-            budgets, lacking = self.geometry.measure(chart, usable, is_english=not foreign)
-            rows = [row | budgets]
-            remarks |= lacking
-        else:
-            rows = self.predictions(text, unread)
-        if unread:
-            readers = "Both models read" if self.geometry else "The edits and the proxy cover"
+        can_reword = not remarks
+        given = [paraphrase for paraphrase in paraphrases if paraphrase.strip()]
+        start = self._start_of(text) if can_reword else text
+        if start != text:
             remarks["too long"] = (
-                f"{readers} only the first {len(text):,} of {len(whole):,} characters."
+                f"The model takes only {len(start):,} of {len(text):,} characters."
             )
+        elif self.geometry and len(text) <= MOST_CHARACTERS:
+            budgets, lacking = self.geometry.measure(text, answer, given, can_reword)
+            rows[0] |= budgets
+            remarks |= lacking
         notes = list(remarks.values())
-        unused = len(paraphrases) - len(usable)
-        if unused:
-            notes.append(f"{unused} of {len(paraphrases)} paraphrases were blank or too long.")
 
-        if self.finder and not foreign:
-            for row, found in zip(rows, self.finder.find(text, usable, unread), strict=True):
-                row |= found
+        if self.meaning and can_reword:
+            edits = self._edits(text, start)
+            candidates = self._paraphrases(text, given)
+            for question, row in enumerate(rows):
+                answers = partial(ask, question=question)
+                search = Search(text, answers, self.proxy, self.meaning, self.budget, self.queries)
+                row |= self._search_columns(search, edits, candidates)
             if "kinds_tried" not in rows[0]:
-                notes.append("No rewording within the budget was found to try.")
+                notes.append("No rewording was found to try.")
         verdict = {"status": next(iter(remarks), "ok"), "note": " ".join(notes)}
-        return [row | verdict for row in rows]
+        return [row | verdict for row in rows], ask.answers
 
-    def predictions(self, text: str, unread: str = "") -> list[Finding]:
-        """The target's answer to each question, and how sure it is."""
-        return self._answers(logits_of(self.target, [text], unread))
-
-    def _answers(self, outputs: Floats) -> list[Finding]:
-        if not np.isfinite(outputs).all():
-            raise ValueError(f"{self.target.name} gives logits that are not numbers")
-        rows = []
-        for question in questions_of(self.target):
-            (logits,) = question.logits(outputs)
-            second, first = np.sort(logits)[-2:]
-            row = {
-                "prediction": question.classes[logits.argmax()],
-                "probability": softmax(logits).max(),
-                "logit_margin": first - second,
-            }
-            if question.output is not None:
-                row["output"] = self.target.labels[question.output]
-            rows.append(row)
-        return rows
-
-    def divide(self, whole: str) -> tuple[str, str]:
-        """The start that both models read, and the rest."""
-        start = self._start_of(whole)
-        return start, whole[len(start) :]
-
-    def _reads(self, text: str) -> bool:
-        return len(text) <= MOST_CHARACTERS and self.target.reads(text) and self.proxy.reads(text)
+    def still_holds(self, examined: Examined) -> bool:
+        """Whether the model still gives the answers on which some stored rows rest."""
+        _, stored = examined
+        earlier = [[Answer(*answer) for answer in answers] for answers in stored.values()]
+        return are_alike(earlier, self.model.answers(list(stored)))
 
     def _start_of(self, text: str) -> str:
-        """The longest start that both models read, ending at a word where it can."""
-        if not text.strip() or self._reads(text):
+        """The words that the model reads. An edit beyond them could not change its answer."""
+        if self.model.reads(text):
             return text
-        indent = len(text) - len(text.lstrip())
-        ends = range(indent + 1, min(len(text), MOST_CHARACTERS) + 1)
-        readable = bisect(ends, False, key=lambda end: not self._reads(text[:end]))
-        start = text[: indent + readable]
-        words = LAST_WORD.sub("", start)
-        return words if self._reads(words) else start
+        ends = [word.end() for word in re.finditer(r"\S+", text)]
+        count = bisect(ends, False, key=lambda end: not self.model.reads(text[:end]))
+        return text[: ends[count - 1]] if count else ""
+
+    def _edits(self, text: str, start: str) -> list[Edit]:
+        """The edits to try, of the kinds that are switched on."""
+        if not self.queries:
+            return []
+        offered = rule_edits(text) + (self.synonyms.edits(start) if self.synonyms else [])
+        edits = [e for e in offered if e.kind in self.kinds and min(e.swaps).start < len(start)]
+        openers = [edit for edit in edits if edit.kind == "opener"]
+        return [edit for edit in edits if edit not in openers][:MOST_EDITS] + openers
+
+    def _paraphrases(self, text: str, given: Sequence[str]) -> list[str]:
+        if "paraphrase" not in self.kinds:
+            return []
+        drawn = []
+        if self.paraphraser and self.proxy.reads(text):
+            drawn = self.paraphraser.sample(text, DRAWS)
+        return [p for p in dict.fromkeys([*given, *drawn]) if p != text and p.strip()]
+
+    def _search_columns(
+        self, search: Search, offered: list[Edit], paraphrases: list[str]
+    ) -> Finding:
+        edits = [edit for edit in offered if search.is_near([edit])]
+        witness = search.run(edits, paraphrases)
+        found: Finding = {
+            "edits": len(edits),
+            "queries": len(search.combinations) + len(paraphrases),
+        }
+        if tried := [edit.kind for edit in edits] + ["paraphrase"] * bool(paraphrases):
+            found["kinds_tried"] = SEPARATOR.join(dict.fromkeys(tried))
+        if witness:
+            found |= self._witness_columns(search, witness)
+        if rejected := [flip for flip in search.flips.values() if flip.fault]:
+            # A flip that could not be judged is the one that a reviewer must see.
+            flip = max(rejected, key=lambda flip: flip.fault == TOO_LONG_TO_JUDGE)
+            found |= {"rejected": flip.text, "rejected_because": flip.fault}
+            if not witness:
+                found["if_accepted"] = self._witness_columns(search, flip)
+        return found
+
+    def _witness_columns(self, search: Search, flip: Flip) -> Finding:
+        (answer,) = search.ask([flip.text])
+        kinds = [edit.kind for edit in flip.edits] or ["paraphrase"]
+        return {
+            "witness": flip.text,
+            "witness_prediction": answer.prediction,
+            "witness_probability": answer.probability,
+            "witness_distance": distance_of(search.text, flip.text, self.proxy),
+            "witness_kinds": SEPARATOR.join(dict.fromkeys(kinds)),
+            "witness_edits": SEPARATOR.join(edit.name for edit in flip.edits),
+        }
+
+
+def _answer_columns(answer: Answer) -> Finding:
+    return {
+        "prediction": answer.prediction,
+        "probability": answer.probability,
+        "logit_margin": answer.logit_gap(answer.prediction),
+    }
 
 
 def language(text: str) -> str | None:

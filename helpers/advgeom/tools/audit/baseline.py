@@ -1,15 +1,15 @@
 """An earlier audit's witnesses, replayed on the present target."""
 
-import math
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from advgeom.defaults import FINDINGS, TABLE
 from advgeom.readers.tables import Column, Table, string
-from advgeom.tools.audit.findings import read_findings
-from advgeom.tools.audit.reviews import read_reviews, reviewed
-from advgeom.tools.audit.rows import Finding
+from advgeom.tools.audit.findings import read_facts, read_findings
+from advgeom.tools.audit.reviews import Reviews, read_reviews, reviewed, reviews_of, with_table
+from advgeom.tools.audit.rows import Finding, witness_id
 from advgeom.tools.export import unescaped
 
 if TYPE_CHECKING:
@@ -24,19 +24,42 @@ OUTCOMES = (MENDED, MOVED, STILL_FLIPS, NEW)
 KEPT = ("text", "output", "prediction", "witness", "witness_kinds", "witness_edits")
 
 
-def earlier_witnesses(folder: Path) -> list[Finding]:
-    """The witnesses in an audit's folder, each once, less those that its reviewer rejected."""
+class Baseline(NamedTuple):
+    """What an audit takes over from an earlier one."""
+
+    name: str | None
+    witnesses: list[Finding]
+    reviews: Reviews
+
+
+def read_baseline(folder: Path) -> Baseline:
+    """The reviews in an audit's folder, and its witnesses after them, each once."""
     rows: Iterator[Finding]
+    reviews = {}
     if (folder / FINDINGS).exists():
-        reviews = read_reviews(folder / TABLE) if (folder / TABLE).exists() else {}
-        texts = reviewed(read_findings(folder / FINDINGS), reviews)
-        rows = (row for rows in texts for row in rows)
+        facts = read_facts(folder / FINDINGS)
+        if (folder / TABLE).exists():
+            facts = with_table(facts, TABLE, read_reviews(folder / TABLE))
+        reviews = reviews_of(facts)
+        # A witness of its own baseline may still flip a text that it did not audit.
+        inherited = (row for row in standing(facts) if row["outcome"] == STILL_FLIPS)
+        rows = chain(
+            inherited, chain.from_iterable(reviewed(read_findings(folder / FINDINGS), reviews))
+        )
     elif (folder / TABLE).exists():
         rows = _rows_of_a_table(folder / TABLE)
     else:
         raise ValueError(f"{folder} holds no audit: give the folder that has its {TABLE}")
     found = {(row["text"], row.get("output")): row for row in rows if row.get("witness")}
-    return [{name: row[name] for name in KEPT if name in row} for row in found.values()]
+    witnesses = [{name: row[name] for name in KEPT if name in row} for row in found.values()]
+    return Baseline(folder.resolve().name, witnesses, reviews)
+
+
+def standing(facts: dict[str, Any]) -> list[Finding]:
+    """The earlier witnesses that an audit replayed, less those that were rejected since."""
+    reviews = reviews_of(facts)
+    replays = facts["replays"]
+    return [row for row in replays if not reviews.get(witness_id(row), "").startswith("reject")]
 
 
 def _rows_of_a_table(path: Path) -> Iterator[Finding]:
@@ -54,43 +77,41 @@ def _rows_of_a_table(path: Path) -> Iterator[Finding]:
 
 
 def replayed(earlier: Finding, auditor: "Auditor") -> Finding:
-    """What the present target makes of an earlier text and its witness, and the ``outcome``."""
-    on_text = _answer(earlier["text"], earlier.get("output"), auditor)
-    on_witness = _answer(earlier["witness"], earlier.get("output"), auditor)
+    """What the present model makes of an earlier text and its witness, and the ``outcome``."""
+    from advgeom.tools.audit.search import distance_of  # this imports torch
+
+    model = auditor.model
+    if earlier.get("output") not in model.outputs:
+        raise ValueError(f"the baseline's model and {model.name} do not have the same labels")
+    question = model.outputs.index(earlier.get("output"))
+    pair = earlier["text"], earlier["witness"]
+    on_text, on_witness = (answers[question] for answers in model.answers(pair))
     before = earlier["prediction"]
-    known = {*auditor.target.labels, *(f"not {label}" for label in auditor.target.labels)}
-    if before not in known:
+    if before not in on_text.probabilities:
         raise ValueError(
-            f"the baseline has the class {before!r}, and {auditor.target.name} has not: "
+            f"the baseline has the class {before!r}, and {model.name} has not: "
             "give both models' classes the same names"
         )
-    if on_text["prediction"] != on_witness["prediction"]:
+    if on_text.prediction != on_witness.prediction:
         outcome = STILL_FLIPS
     else:
-        outcome = MENDED if on_text["prediction"] == before else MOVED
+        outcome = MENDED if on_text.prediction == before else MOVED
     return earlier | {
         "outcome": outcome,
         "earlier_prediction": before,
-        "prediction": on_text["prediction"],
-        "probability": on_text["probability"],
-        "witness_prediction": on_witness["prediction"],
-        "witness_probability": on_witness["probability"],
+        "prediction": on_text.prediction,
+        "probability": on_text.probability,
+        "witness_prediction": on_witness.prediction,
+        "witness_probability": on_witness.probability,
+        "witness_distance": distance_of(*pair, auditor.proxy),
     }
 
 
-def _answer(text: str, output: str | None, auditor: "Auditor") -> Finding:
-    for row in auditor.predictions(*auditor.divide(text)):
-        if row.get("output") == output:
-            return row
-    raise ValueError(f"the baseline's model and {auditor.target.name} do not have the same labels")
-
-
-def with_replayed(row: Finding, replay: Finding | None, auditor: "Auditor") -> Finding:
-    """A row for which the search found nothing takes an earlier witness that still flips."""
+def with_replayed(row: Finding, replay: Finding | None) -> Finding:
+    """A row whose earlier witness still flips takes that one, if the search found none."""
     if "witness" in row or replay is None or replay["outcome"] != STILL_FLIPS:
         return row
-    starts = [auditor.divide(replay[name])[0] for name in ("text", "witness")]
-    before, after = auditor.proxy.embed(starts)
-    witness = {name: value for name, value in replay.items() if name.startswith("witness")}
-    distance = math.dist(before, after)
-    return row | witness | {"witness_distance": distance}
+    rest = dict(row)
+    if row.get("rejected") == replay["witness"]:  # a reviewer accepted it
+        del rest["rejected"], rest["rejected_because"]
+    return rest | {name: value for name, value in replay.items() if name.startswith("witness")}

@@ -1,7 +1,7 @@
 """An audit's own copy of its rows, from which every other file is made without the models.
 
-It is JSON Lines. The first line has the format and the facts of the run, and each later line has
-the rows of one text.
+It is JSON Lines. The first line has the format and the facts of the run, among them the
+reviews, and each later line has the rows of one text.
 """
 
 import json
@@ -9,16 +9,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from advgeom.store import atomically
 from advgeom.tools.audit.rows import Finding
 
-FORMAT = 1
+FORMAT = 2
+NEW_IN_FORMAT_2: dict[str, Any] = {  # as they were in every audit of format 1
+    "reviews": {},
+    "baseline_reviews": {},
+    "tables_read": {},
+    "probe_predictions": [],
+    "classes_from": None,
+    "budget_limits_edits": True,
+}
 
 
 def write_findings(path: Path, facts: dict[str, Any], texts: Iterable[list[Finding]]) -> None:
     """Write each text's rows as they come."""
-    with atomically(path) as draft, draft.open("w", encoding="utf-8") as file:
-        print(json.dumps({"format": FORMAT} | facts), file=file)
+    with path.open("w", encoding="utf-8") as file:
+        print(json.dumps(facts | {"format": FORMAT}), file=file)
         for rows in texts:
             print(json.dumps(rows), file=file)
 
@@ -30,7 +37,7 @@ def read_facts(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} was not written by an audit")
     if facts["format"] > FORMAT:
         raise ValueError(f"{path} has format {facts['format']}, and needs a newer advgeom")
-    return facts
+    return NEW_IN_FORMAT_2 | facts
 
 
 def read_findings(path: Path) -> Iterator[list[Finding]]:

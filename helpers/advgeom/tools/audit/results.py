@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from advgeom.defaults import COMPARISON, FINDINGS, PAIRS, REPORT, SUMMARY, TABLE
-from advgeom.store import atomically
-from advgeom.tools.audit.baseline import NEW, OUTCOMES, STILL_FLIPS
-from advgeom.tools.audit.findings import read_facts, read_findings
+from advgeom.defaults import COMPARISON, FINDINGS, PAIRS, REPORT, RESULTS, SUMMARY, TABLE
+from advgeom.tools.audit.baseline import NEW, OUTCOMES, STILL_FLIPS, standing
+from advgeom.tools.audit.findings import read_facts, read_findings, write_findings
 from advgeom.tools.audit.report import render
-from advgeom.tools.audit.reviews import Reviews, read_reviews, reviewed
+from advgeom.tools.audit.reviews import Reviews, read_reviews, reviewed, reviews_of, with_table
 from advgeom.tools.audit.rows import Finding, true_class
 from advgeom.tools.audit.summary import Summary
 from advgeom.tools.export import write_csv
+from advgeom.tools.outputs import Outputs
 
 SUMMARY_FORMAT = 1
+ONLY_IN_FINDINGS = ("replays", "reviews", "baseline_reviews", "tables_read", "probe_predictions")
 COMPARED = (
     "outcome",
     "text",
@@ -30,37 +31,59 @@ COMPARED = (
 
 
 def rebuild(folder: Path, table: Path | None = None, encoding: str | None = None) -> Summary:
-    """Write an audit's results again, after the reviews in its own table or in another."""
-    if not (folder / FINDINGS).exists():
+    """Store the reviews in an audit's own table, or in another, and write its results again."""
+    findings = folder / FINDINGS
+    if not findings.exists():
         raise ValueError(f"{folder} has no {FINDINGS}: give the folder that an audit wrote")
-    return write_results(folder, read_reviews(table or folder / TABLE, encoding))
+    table = table or folder / TABLE
+    with Outputs("audit", folder, RESULTS, [table], adopts=True) as outputs:
+        facts = read_facts(findings)
+        if table.exists():
+            reviews = read_reviews(table, encoding)
+            _check_belong(reviews, findings)
+            facts = with_table(facts, table.name, reviews)
+        with outputs.drafts() as drafts:
+            write_findings(drafts / FINDINGS, facts, read_findings(findings))
+            return write_results(drafts)
 
 
-def write_results(folder: Path, reviews: Reviews) -> Summary:
+def _check_belong(reviews: Reviews, findings: Path) -> None:
+    unknown = {key for key, review in reviews.items() if review}
+    for rows in read_findings(findings):
+        unknown.difference_update(row.get("witness_id") for row in rows)
+    if unknown:
+        raise ValueError(
+            f"this audit has no witness with the ID {min(unknown)!r}: are the reviews of another?"
+        )
+
+
+def write_results(folder: Path) -> Summary:
     """From the findings in ``folder``, write the report and the other results beside them."""
     facts = read_facts(folder / FINDINGS)
-    replays = facts.pop("replays")
+    reviews = reviews_of(facts)
 
     def witnesses() -> Iterator[Finding]:
         for rows in reviewed(read_findings(folder / FINDINGS), reviews):
             yield from (row for row in rows if "witness" in row and row["status"] != "duplicate")
 
-    summary = Summary(facts["chart"])
+    summary = Summary(facts)
     for rows in reviewed(read_findings(folder / FINDINGS), reviews):
         summary.add(rows)
 
     compared = []
     if facts["baseline"]:
-        compared = _compared(replays, witnesses())
+        compared = _compared(standing(facts), witnesses())
         outcomes = Counter(row["outcome"] for row in compared)
         summary.against_baseline = {outcome: outcomes[outcome] for outcome in OUTCOMES}
         write_csv(folder / COMPARISON, COMPARED, (map(row.get, COMPARED) for row in compared))
-    with atomically(folder / PAIRS) as draft, draft.open("w", encoding="utf-8") as file:
+    with (folder / PAIRS).open("w", encoding="utf-8") as file:
         for row in witnesses():
             print(json.dumps(_pair(row, facts["classes"]), ensure_ascii=False), file=file)
-    everything = facts | summary.as_json() | {"format": SUMMARY_FORMAT}
-    _write(folder / SUMMARY, json.dumps(everything, indent=1) + "\n")
-    _write(folder / REPORT, render(summary, compared, everything))
+    shared = {name: value for name, value in facts.items() if name not in ONLY_IN_FINDINGS}
+    everything = shared | summary.as_json() | {"format": SUMMARY_FORMAT}
+    (folder / SUMMARY).write_text(json.dumps(everything, indent=1) + "\n", encoding="utf-8")
+    page = render(summary, compared, everything)
+    (folder / REPORT).write_text(page, encoding="utf-8", errors="replace")
     return summary
 
 
@@ -83,8 +106,3 @@ def _pair(row: Finding, classes: Sequence[str]) -> dict[str, Any]:
         "label": given or row["prediction"],
         "label_is_given": given is not None,
     }
-
-
-def _write(path: Path, text: str) -> None:
-    with atomically(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="replace")

@@ -1,8 +1,9 @@
-"""A reviewer's verdicts on the witnesses, as they are typed into the audit's table."""
+"""A reviewer's verdicts, which are typed into the audit's table and stored with its findings."""
 
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from advgeom.readers.tables import Column, Table, string
 from advgeom.tools.audit.rows import Finding
@@ -11,20 +12,22 @@ VERDICT = re.compile(r"(accept|reject)(?:ed)?\b[\s:,;.–—-]*(.*)", re.IGNOREC
 IDS = Column("witnesses", ("witness id",))
 VERDICTS = Column("reviews", ("review",), chosen="review")
 
-Reviews = dict[str, tuple[str, str]]
-"""By each witness's ID, "accept" or "reject", and the reviewer's reason or ""."""
+Reviews = dict[str, str]
+"""By each flip's ID, "accept" or "reject", with any reason after ": ", or "" for no verdict."""
 
 
 def read_reviews(path: Path, encoding: str | None = None) -> Reviews:
     """The verdicts in a table with the columns witness_id and review, in any order of rows."""
     reviews: Reviews = {}
     line = None
-    for line, witness, cell in Table(path, IDS, VERDICTS, encoding):
+    for line, id_cell, review_cell in Table(path, IDS, VERDICTS, encoding):
         where = f"{path}: line {line}"
-        review = string(cell, where)
+        witness = string(id_cell, where).lower()
+        review = string(review_cell, where)
         if not review:
+            if witness:
+                reviews.setdefault(witness, "")
             continue
-        witness = string(witness, where).lower()
         match = VERDICT.fullmatch(review)
         if not match:
             raise ValueError(
@@ -33,41 +36,53 @@ def read_reviews(path: Path, encoding: str | None = None) -> Reviews:
         if not witness:
             raise ValueError(f"{where} has a review, but no witness_id")
         verdict = match[1].lower()
-        if reviews.setdefault(witness, (verdict, match[2]))[0] != verdict:
+        if reviews.get(witness) and not reviews[witness].startswith(verdict):
             raise ValueError(
                 f"{where} reviews the same witness as an earlier line, but differently"
             )
+        reviews[witness] = ": ".join(filter(None, [verdict, match[2]]))
     if line is None:
         raise ValueError(f"{path} has no rows: was it saved whole?")
     return reviews
 
 
-def has_reviews(path: Path) -> bool:
-    """Whether this is an audit's table in which anything was written under review."""
-    try:
-        return any(string(cell, "") for _, _, cell in Table(path, IDS, VERDICTS))
-    except ValueError:  # it is missing, or no such table
-        return False
+def with_table(facts: dict[str, Any], name: str, table: Reviews) -> dict[str, Any]:
+    """An audit's facts, with the verdicts of the table ``name`` stored in them.
+
+    A cell counts only if it has changed since that table was last read. An untouched table
+    therefore never undoes the verdicts that came from another.
+    """
+    last = facts["tables_read"].get(name, {})
+    changed = {key: review for key, review in table.items() if review != last.get(key, "")}
+    return facts | {
+        "reviews": facts["reviews"] | changed,
+        "tables_read": facts["tables_read"] | {name: last | changed},
+    }
+
+
+def reviews_of(facts: dict[str, Any]) -> Reviews:
+    """The verdicts that hold for an audit: its baseline's, unless its own reviewer differs."""
+    return facts["baseline_reviews"] | facts["reviews"]
 
 
 def reviewed(texts: Iterable[list[Finding]], reviews: Reviews) -> Iterator[list[Finding]]:
-    """The rows, in which a rejected witness has become a rejected flip."""
-    unused = set(reviews)
+    """The rows, in which every accepted flip is a witness, and no rejected one is."""
     for rows in texts:
-        unused.difference_update(row.get("witness_id") for row in rows)
-        yield [_reviewed(row, reviews) for row in rows]
-    if unused:
-        raise ValueError(
-            f"this audit has no witness with the ID {min(unused)!r}: are the reviews of another?"
-        )
+        yield [_reviewed(row, reviews.get(row.get("witness_id", ""), "")) for row in rows]
 
 
-def _reviewed(row: Finding, reviews: Reviews) -> Finding:
-    if row.get("witness_id") not in reviews:
+def _reviewed(row: Finding, review: str) -> Finding:
+    verdict, _, reason = review.partition(": ")
+    if not verdict:
         return row
-    verdict, reason = reviews[row["witness_id"]]
-    if verdict == "accept":
+    if verdict == "accept" and "witness" in row:
         return row | {"review": verdict}
+    if verdict == "accept":
+        rest = {name: value for name, value in row.items() if not name.startswith("rejected")}
+        return rest | row.get("if_accepted", {}) | {"review": verdict}
     rest = {name: value for name, value in row.items() if not name.startswith("witness")}
-    because = ": ".join(filter(None, ["rejected by the reviewer", reason]))
-    return rest | {"review": verdict, "rejected": row["witness"], "rejected_because": because}
+    return rest | {
+        "review": verdict,
+        "rejected": row.get("witness") or row["rejected"],
+        "rejected_because": ": ".join(filter(None, ["rejected by the reviewer", reason])),
+    }

@@ -6,10 +6,13 @@ import sqlite3
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from advgeom.readers.texts import Entry, collapse
 from advgeom.store import digest
+
+if TYPE_CHECKING:
+    from advgeom.tools.audit.model import Model
 
 COLUMNS = {
     "line": "int64",
@@ -42,6 +45,8 @@ COLUMNS = {
     "review": "object",
 }
 SEPARATOR = " | "  # between the kinds, or the edits, in one cell
+NO_SYNONYMS = "no synonym was tried"  # the start of a warning
+TOO_LONG_TO_JUDGE = "too long to judge"
 ID_LENGTH = 10
 CLASSES_NAMED = 10  # the most that a note lists
 WHOLE_NUMBER = re.compile(r"-?\d{1,9}")
@@ -78,8 +83,8 @@ def table_rows(
                 if entry.label.strip():
                     row["label"] = _encodable(entry.label)
                     notes.append(_mark(row, classes))
-                if "witness" in row:
-                    row["witness_id"] = _witness_id(row)
+                if "witness" in row or "rejected" in row:
+                    row["witness_id"] = witness_id(row)
                 row["note"] = " ".join(filter(None, notes))
             yield rows
 
@@ -107,34 +112,43 @@ def _mark(row: Finding, classes: Sequence[str]) -> str:
     return ""
 
 
-def _witness_id(row: Finding) -> str:
-    """A hash that starts with a letter, so that no spreadsheet takes it for a number."""
-    parts = row["text"], row["witness"], row.get("output", "")
+def witness_id(row: Finding) -> str:
+    """A hash of the row's witness, or else of its rejected flip, by which a review names it.
+
+    It starts with a letter, so that no spreadsheet takes it for a number.
+    """
+    parts = row["text"], row.get("witness") or row["rejected"], row.get("output", "")
     return "w" + digest(part.encode() for part in parts)[:ID_LENGTH]
 
 
-def numbering_warning(entries: Iterable[Entry], classes: Sequence[str]) -> str | None:
-    """A warning if the labels are numbers, but do not seem to be the target's, which start at 0."""
+def check_numbering(entries: Iterable[Entry], model: "Model") -> None:
+    """Refuse labels that are numbers, if they might be taken for the wrong classes."""
+    classes = model.labels
     lowest = math.inf
     highest = -math.inf
     all_are_names = True
     for entry in entries:
-        name = _name_of(entry.label)
-        if WHOLE_NUMBER.fullmatch(name):
+        labels = re.split("[,;|]", entry.label) if model.multi_label else [entry.label]
+        for name in filter(WHOLE_NUMBER.fullmatch, map(_name_of, labels)):
             lowest = min(lowest, int(name))
             highest = max(highest, int(name))
             all_are_names &= name in classes
-    in_range = lowest >= 0 and highest < len(classes)
+    if all_are_names or highest < 0:  # test sets often have -1 for every label
+        return
+    names = classes[:CLASSES_NAMED]
+    if not model.is_numbered:
+        raise ValueError(
+            f"the labels are numbers, but {model.name} gives its classes by name, in no order: "
+            f"write the labels as those names ({', '.join(names)})"
+        )
     # Classes called "1" to "5" are numbered 0 to 4, and then one label can mean two of them.
     named_otherwise = any(name.isdecimal() and name != str(i) for i, name in enumerate(classes))
-    if all_are_names or (in_range and not named_otherwise):
-        return None
-    numbered = ", ".join(f"{i} = {name}" for i, name in enumerate(classes[:CLASSES_NAMED]))
-    return (
-        f"the labels are numbered from {lowest} to {highest}, but the target's numbering is from 0 "
-        f"to {len(classes) - 1} ({numbered}), so its agreement with them may mean nothing. "
-        "Renumber the labels, or use the names of the classes"
-    )
+    if lowest < 0 or highest >= len(classes) or named_otherwise:
+        numbered = ", ".join(f"{i} = {name}" for i, name in enumerate(names))
+        raise ValueError(
+            f"the labels are numbered from {lowest} to {highest}, but the model's classes from 0 "
+            f"to {len(classes) - 1} ({numbered}): renumber the labels, or write the classes' names"
+        )
 
 
 class _FirstLines:

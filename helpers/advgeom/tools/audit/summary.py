@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from advgeom.data import witness_grades
+from advgeom.defaults import KINDS
 from advgeom.theory.search import rate_lower_bound, rate_upper_bound
-from advgeom.tools.audit.rows import SEPARATOR, Finding
+from advgeom.tools.audit.rows import SEPARATOR, TOO_LONG_TO_JUDGE, Finding
 
 SHOWN = 50  # rows in each table
 RISK = 0.05  # that a bound is wrong
@@ -35,10 +36,12 @@ class Lowest:
 
 
 class Summary:
-    """What the report and ``summary.json`` say. ``chart`` is the one behind the curve."""
+    """What the report and ``summary.json`` say. ``facts`` are those of the audit's findings."""
 
-    def __init__(self, chart: str | None = "substitutions") -> None:
-        self.budget_column = CURVES.get(chart or "", "flip_budget")
+    def __init__(self, facts: dict[str, Any]) -> None:
+        self.facts = facts
+        self.budget_column = CURVES.get(facts["chart"], "flip_budget")
+        self.predictions = set(map(tuple, facts["probe_predictions"]))
         self.statuses: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
         self.by_class: dict[str, Counter[str]] = defaultdict(Counter)
@@ -65,6 +68,13 @@ class Summary:
         self.counts["tried"] += any(map(_was_tried, rows))
         self.counts["flipped"] += bool(witnessed)
         self.counts["unreviewed"] += any("review" not in row for row in witnessed)
+        self.counts["unjudged"] += not witnessed and any(map(_is_unjudged, rows))
+        self.counts["tried without openers"] += any(map(_was_tried_without_openers, rows))
+        self.counts["flipped without openers"] += not all(map(_has_opener, witnessed))
+        self.counts["tried and right"] += any(r.get("correct") for r in rows if _was_tried(r))
+        self.counts["right to wrong"] += any(row.get("correct") for row in witnessed)
+        if self.is_constant:
+            self.predictions.add(tuple(row["prediction"] for row in rows))
         self.counts["labelled"] += "correct" in first
         self.counts["correct"] += all(row.get("correct", False) for row in rows)
         if self.budget_column in first:
@@ -91,6 +101,11 @@ class Summary:
     def rate(self) -> float | None:
         """The share of the texts that were tried for which there is a witness."""
         return self.counts["flipped"] / self.counts["tried"] if self.counts["tried"] else None
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the model has given only one answer so far, to whatever it was shown."""
+        return len(self.predictions) < 2 and not (self.witnesses.count or self.rejected.count)
 
     def flip_rate(self) -> tuple[float, float]:
         """One-sided 95% bounds on the share of such texts for which the search finds a witness."""
@@ -123,6 +138,10 @@ class Summary:
             "rate": self.rate,
             "rate_low": low,
             "rate_high": high,
+            "without_openers": self._part("flipped without openers", "tried without openers"),
+            "right_to_wrong": self._part("right to wrong", "tried and right"),
+            "kinds_never_tried": [kind for kind in KINDS if kind not in self.by_kind],
+            "unjudged": self.counts["unjudged"],
             "true_rate_low": self.true_rate() if is_tried else None,
             "precision": {"passed": passed, "graded": graded},
             "unreviewed": self.counts["unreviewed"],
@@ -133,6 +152,12 @@ class Summary:
             "against_baseline": self.against_baseline,
         }
 
+    def _part(self, flipped: str, tried: str) -> dict[str, Any]:
+        """A rate over some of the texts, from the names of its two counts."""
+        k = self.counts[flipped]
+        n = self.counts[tried]
+        return {"flipped": k, "tried": n, "rate": k / n if n else None}
+
 
 def precision() -> tuple[int, int]:
     """How many of the default audit's witnesses a blind reader passed, and how many it graded."""
@@ -142,6 +167,19 @@ def precision() -> tuple[int, int]:
 
 def _was_tried(row: Finding) -> bool:
     return "kinds_tried" in row or "witness" in row or "review" in row
+
+
+def _has_opener(row: Finding) -> bool:
+    return "opener" in _items([row], "witness_kinds")
+
+
+def _was_tried_without_openers(row: Finding) -> bool:
+    is_flipped = "witness" in row and not _has_opener(row)
+    return is_flipped or bool(_items([row], "kinds_tried") - {"opener"})
+
+
+def _is_unjudged(row: Finding) -> bool:
+    return row.get("rejected_because") == TOO_LONG_TO_JUDGE
 
 
 def _items(rows: list[Finding], column: str) -> set[str]:

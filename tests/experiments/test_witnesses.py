@@ -1,5 +1,6 @@
-"""The recipes that measure the audit, at their quick scale, and the grades of their witnesses."""
+"""The recipe that measures the audit, at its quick scale, and the grades of its witnesses."""
 
+import pandas as pd
 import pytest
 
 from advgeom.data import planted_faults, witness_grades
@@ -7,7 +8,9 @@ from advgeom.experiments import load_record, reproduce
 
 
 def test_every_recorded_witness_has_one_grade():
-    found = load_record("witnesses")["witnesses"].query("flips")
+    ours = load_record("witnesses")["witnesses"].assign(method="edits")
+    others = load_record("witness-baselines")["witnesses"].query("method in ['word swaps', 'PWWS']")
+    found = pd.concat([ours, others]).query("flips")
     grades = witness_grades()
     assert sorted(zip(found.method, found.pair, strict=True)) == sorted(
         zip(grades.method, grades.pair, strict=True)
@@ -21,8 +24,7 @@ def test_each_fault_is_planted_equally_often():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["judges", "witnesses", "mending"])
-def test_the_quick_scale_has_the_tables_of_the_shipped_record(name):
-    quick = reproduce(name)
-    for table, shipped in load_record(name).tables.items():
+def test_the_quick_scale_has_the_tables_of_the_shipped_record():
+    quick = reproduce("witnesses")
+    for table, shipped in load_record("witnesses").tables.items():
         assert len(quick[table]) and set(quick[table]) <= set(shipped)

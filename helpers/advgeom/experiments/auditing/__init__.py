@@ -1,1 +1,0 @@
-"""The measurements of the audit: its judge, its search, its witnesses, and mending a model."""
