@@ -39,7 +39,9 @@ def test_a_family_left_out_is_a_detector_that_never_made_it(model, queries, tmp_
         features.fitted(model, data, 0, training).calibration_, whole.calibration_
     )
     without = CalibratedDetector(model, harmless=()).fit(
-        data.images, data.labels, stage=lambda name, step: {} if name == "boundary" else step()
+        data.images,
+        data.labels,
+        run=lambda steps: {name: step() for name, step in steps.items() if name != "boundary"},
     )
     for name, real in (("nothing", whole), ("boundary", without)):
         assert p_values[name].to_numpy() == pytest.approx(real.p_values(clean), 1e-3)

@@ -14,10 +14,11 @@ from advgeom.experiments.paper2 import data
 from advgeom.experiments.paper2.analysis import METRICS, Outcomes
 from advgeom.experiments.paper2.controls import READINGS
 from advgeom.experiments.paper2.protocol import out_of_fold, supervised, thresholded
-from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
+from advgeom.experiments.paper2.readings import Readings
 from advgeom.experiments.paper2.sizes import SIZES
 from advgeom.experiments.registry import DATA_SETS, Entry
 from advgeom.vision import CrossSpaceFeatures, embed, predict
+from advgeom.vision.cross_space.options import Pixels, Reading
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,10 @@ from advgeom.experiments.paper2 import combination, later, leaks, tables
 from advgeom.experiments.paper2.detectors import STANDARDISED_SVM
 from advgeom.experiments.paper2.geometry import geometry
 from advgeom.experiments.paper2.protocol import out_of_fold
-from advgeom.experiments.paper2.readings import Pixels, Readings, residual_statistics, unlabelled
+from advgeom.experiments.paper2.readings import Readings, residual_statistics, unlabelled
 from advgeom.theory.primes import make_key
 from advgeom.vision import Attacked, embed
+from advgeom.vision.cross_space.options import Pixels
 from advgeom.vision.inference import as_bytes
 
 

@@ -38,7 +38,9 @@ def test_the_recipe_records_the_p_values_of_the_detector_as_it_ships(model):
 
     unaware = CalibratedDetector(model).fit(
         fitting.images,
-        stage=lambda name, step: {} if name in ("one step", "many steps") else step(),
+        run=lambda steps: {
+            name: steps[name]() for name in steps.keys() - {"one step", "many steps"}
+        },
     )
     expected = unaware.p_values(attacked)
     assert recorded[design.FAMILY_UNSEEN].to_numpy() == pytest.approx(expected, rel=1e-3)

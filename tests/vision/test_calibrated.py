@@ -129,11 +129,6 @@ def test_classify_gives_the_models_classes_beside_the_p_values(detector):
     assert p_values == pytest.approx((1 + as_high) / 101)
 
 
-def test_the_fitted_parts_answer_to_their_released_names(detector):
-    assert detector.suspicion_ is detector.score_
-    assert detector.evidence_ is detector.features_
-
-
 @pytest.mark.slow
 def test_it_flags_attacks_that_it_never_made(cnn_detector, model):
     from advgeom.vision.attacks.libraries import spatial  # Foolbox is slow to import

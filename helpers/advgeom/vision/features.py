@@ -20,8 +20,6 @@ from advgeom.vision.cross_space.options import SCALES, Pixels, Reading
 from advgeom.vision.cross_space.points import Points
 from advgeom.vision.inference import embed
 
-__all__ = ["CrossSpaceFeatures", "Neighbourhoods", "Space", "compare"]
-
 BLOCK = 1000  # images. GW is quickest on many problems at once
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import nn
 
-from advgeom._torch import check_loaded, loading, usable
+from advgeom._torch import check_loaded, from_pretrained, loading, usable
 from advgeom.data.images import as_pillow, fitted
 from advgeom.vision.class_names import ClassNames
 from advgeom.vision.processors import read_processor, resizes
@@ -35,7 +35,7 @@ class HubClassifier(nn.Module):
     refused unless, on some probes, this gives the logits of its own forward pass.
 
     Args:
-        model: A Hub name or a folder.
+        model: A folder, or a Hub name, which may end in "@" and a revision.
         device: Where to run it.
     """
 
@@ -152,12 +152,12 @@ class HubClassifier(nn.Module):
 def _read_network(name: str | Path) -> Any:
     import transformers  # it takes seconds to import, and only a Hub classifier needs it
 
-    network, report = transformers.AutoModelForImageClassification.from_pretrained(
+    network, report = from_pretrained(
+        transformers.AutoModelForImageClassification,
         name,
         dtype=torch.float32,
         ignore_mismatched_sizes=True,  # so that the report names them
         output_loading_info=True,
-        trust_remote_code=False,
     )
     check_loaded(report)
     return network

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
+from advgeom._torch import from_pretrained
 from advgeom.data.images import as_pillow
 
 SWATCH = 224  # the side of a plain image that is shown to the processor, which resizes it
@@ -109,7 +110,7 @@ def read_processor(name: str | Path, config: Any) -> Processor:
     """The processor in a folder or on the Hub, for a network with this configuration."""
     import transformers
 
-    own = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    own = from_pretrained(transformers.AutoImageProcessor, name)
     mode = "L" if getattr(config, "num_channels", 3) == 1 else "RGB"
     side = getattr(config, "image_size", None)
     if resizes(own) or not isinstance(side, int):

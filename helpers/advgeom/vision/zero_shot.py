@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 from advgeom import defaults
-from advgeom._torch import loading, usable
+from advgeom._torch import from_pretrained, loading, usable
 from advgeom.vision.inference import as_bytes
 
 PROMPT = "A photo of {}"
@@ -36,11 +36,11 @@ class ZeroShot(nn.Module):
             raise ValueError("classes must be a list of two or more different names")
         self.name = str(model)
         with loading(self.name):
-            self.towers = transformers.AutoModel.from_pretrained(model, dtype=torch.float32)
+            self.towers = from_pretrained(transformers.AutoModel, model, dtype=torch.float32)
             if not hasattr(self.towers, "logit_scale"):
                 raise ValueError("it is not a model like CLIP, of images and texts")
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-            pixels = transformers.AutoImageProcessor.from_pretrained(model)
+            self.tokenizer = from_pretrained(transformers.AutoTokenizer, model)
+            pixels = from_pretrained(transformers.AutoImageProcessor, model)
         self.mean = nn.Buffer(torch.tensor(pixels.image_mean)[:, None, None])
         self.spread = nn.Buffer(torch.tensor(pixels.image_std)[:, None, None])
         prompts = self._prompts(classes)
@@ -84,11 +84,11 @@ class Assistant:
 
     def __init__(self, model: str | Path = defaults.ASSISTANT, device: str = "cpu") -> None:
         with loading(str(model)):
-            self.processor = transformers.AutoProcessor.from_pretrained(
-                model, do_image_splitting=False
+            self.processor = from_pretrained(
+                transformers.AutoProcessor, model, do_image_splitting=False
             )
-            self.model = transformers.AutoModelForImageTextToText.from_pretrained(
-                model, dtype=torch.float32
+            self.model = from_pretrained(
+                transformers.AutoModelForImageTextToText, model, dtype=torch.float32
             )
         self.model.to(usable(device))
 

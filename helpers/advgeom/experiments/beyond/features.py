@@ -10,13 +10,14 @@ from advgeom.data import Images
 from advgeom.experiments.paper2 import scoring, tables
 from advgeom.experiments.paper2.classifiers import Classifier
 from advgeom.experiments.paper2.detectors import layer_distances
-from advgeom.experiments.paper2.readings import Reading, Readings, unlabelled
+from advgeom.experiments.paper2.readings import Readings, unlabelled
 from advgeom.experiments.paper2.tables import Sets
 from advgeom.store import Store
 from advgeom.vision import CalibratedDetector, embed
 from advgeom.vision.calibrated.detector import divide
 from advgeom.vision.calibrated.features import FeatureExtractor, FeatureGroups
 from advgeom.vision.calibrated.training_attacks import ATTACKS, training_attack
+from advgeom.vision.cross_space.options import Reading
 
 Training = dict[str, FeatureGroups]
 """The features of each set of :func:`training_images`."""
@@ -53,7 +54,7 @@ def own_training(model: nn.Module, sets: Sets) -> Training:
 def fitted(model: nn.Module, data: Images, seed: int, training: Training) -> CalibratedDetector:
     """The detector itself, which is handed its :func:`own_training` and so attacks nothing."""
     detector = CalibratedDetector(model, seed=seed, harmless=())
-    return detector.fit(data.images, data.labels, stage=lambda name, _: training.get(name, {}))
+    return detector.fit(data.images, data.labels, run=lambda _: training)
 
 
 def rivals(

@@ -10,8 +10,9 @@ from advgeom._checks import Floats
 from advgeom.data import Images
 from advgeom.experiments.paper2 import tables
 from advgeom.experiments.paper2.detectors import STANDARDISED_SVM
-from advgeom.experiments.paper2.readings import Pixels, Reading, Readings, unlabelled
+from advgeom.experiments.paper2.readings import Readings, unlabelled
 from advgeom.experiments.paper2.tables import Sets
+from advgeom.vision.cross_space.options import Pixels, Reading
 
 PASSES = 2
 DEFAULT = "the default"

@@ -15,8 +15,9 @@ from advgeom.data import Images
 from advgeom.experiments.paper2 import tables
 from advgeom.experiments.paper2.detectors import STANDARDISED_SVM, SVM
 from advgeom.experiments.paper2.protocol import Detector, supervised
-from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
+from advgeom.experiments.paper2.readings import Readings
 from advgeom.experiments.paper2.tables import Sets
+from advgeom.vision.cross_space.options import Pixels, Reading
 from advgeom.vision.networks import DEVIATION, MEAN
 
 CONTROLLED = ("AA4", "CW", "PT1/2", "PGD8", "FG4", "FA", "GB", "noise")

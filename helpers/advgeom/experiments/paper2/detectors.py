@@ -17,13 +17,13 @@ from torch import nn
 from advgeom._checks import Floats
 from advgeom.data import Images
 from advgeom.experiments.paper2.protocol import Detector, supervised, thresholded
-from advgeom.experiments.paper2.readings import Pixels, Reading, Readings, unlabelled
+from advgeom.experiments.paper2.readings import Readings, unlabelled
 from advgeom.store import Store
 from advgeom.vision.baselines.feature_squeezing import feature_squeezing
 from advgeom.vision.baselines.magnet import MagNet
 from advgeom.vision.baselines.mahalanobis import Mahalanobis, layer_means
 from advgeom.vision.baselines.meta_detector import MetaDetector
-from advgeom.vision.cross_space.options import SCALES, Levels
+from advgeom.vision.cross_space.options import SCALES, Levels, Pixels, Reading
 from advgeom.vision.training import trained
 
 SVM = supervised(SVC(kernel="rbf", C=1, gamma="scale"))

@@ -7,10 +7,11 @@ from torch import nn
 from advgeom._checks import Floats
 from advgeom.data import Images
 from advgeom.experiments.paper2 import tables
-from advgeom.experiments.paper2.readings import Pixels, Reading, Readings, unlabelled
+from advgeom.experiments.paper2.readings import Readings, unlabelled
 from advgeom.experiments.paper2.tables import Sets
 from advgeom.theory.separation import gw_envelope, gw_gap
 from advgeom.vision import embed
+from advgeom.vision.cross_space.options import Pixels, Reading
 
 K = Reading().n_local
 

@@ -11,8 +11,9 @@ from advgeom._checks import Floats
 from advgeom.data import Images
 from advgeom.experiments.paper2 import tables
 from advgeom.experiments.paper2.protocol import supervised
-from advgeom.experiments.paper2.readings import Reading, Readings, unlabelled
+from advgeom.experiments.paper2.readings import Readings, unlabelled
 from advgeom.experiments.paper2.tables import Sets
+from advgeom.vision.cross_space.options import Reading
 
 VALIDATED = ("PGD8", "FG4", "GB")
 GW_GRID: list[dict[str, Any]] = [

@@ -27,7 +27,7 @@ from advgeom.experiments.paper2.later_design import (
     noise,
 )
 from advgeom.experiments.paper2.protocol import Detector
-from advgeom.experiments.paper2.readings import Pixels, Reading, Readings, unlabelled
+from advgeom.experiments.paper2.readings import Readings, unlabelled
 from advgeom.experiments.paper2.recipes import predictions, prepare, provenance
 from advgeom.experiments.paper2.suite import Attack
 from advgeom.experiments.paper2.tables import Sets, Tables, Trial
@@ -36,6 +36,7 @@ from advgeom.store import Store
 from advgeom.theory.primes import make_key
 from advgeom.vision import Attacked
 from advgeom.vision.attacks.corruptions import corrupt
+from advgeom.vision.cross_space.options import Pixels, Reading
 
 QUANTIZERS = {
     "no quantizer": Pixels("none"),

@@ -13,17 +13,12 @@ from advgeom._checks import Floats
 from advgeom.data import Images
 from advgeom.experiments.paper2 import tables
 from advgeom.experiments.paper2.combination import K_MEANS
-from advgeom.experiments.paper2.readings import (
-    Pixels,
-    Reading,
-    Readings,
-    residual_statistics,
-    unlabelled,
-)
+from advgeom.experiments.paper2.readings import Readings, residual_statistics, unlabelled
 from advgeom.experiments.paper2.tables import Sets
 from advgeom.vision import embed
 from advgeom.vision.attacks import corruptions
 from advgeom.vision.attacks.gradient import ascend, total_loss
+from advgeom.vision.cross_space.options import Pixels, Reading
 from advgeom.vision.inference import as_tensor, batches
 
 Features = Iterator[tuple[str, Floats]]

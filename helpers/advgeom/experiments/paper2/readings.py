@@ -17,8 +17,6 @@ from advgeom.vision.cross_space.options import SCALES, Pixels, Reading
 from advgeom.vision.cross_space.points import Points
 from advgeom.vision.inference import batches
 
-__all__ = ["Pixels", "Reading", "Readings", "unlabelled"]
-
 
 class Readings:
     """The features of fixed ``queries``. What several readings share is computed once."""

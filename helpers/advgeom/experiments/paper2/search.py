@@ -13,11 +13,12 @@ from advgeom.experiments import registry
 from advgeom.experiments.paper2 import attacks, combination, leaks, scoring, tables
 from advgeom.experiments.paper2.detectors import STANDARDISED_SVM, SVM
 from advgeom.experiments.paper2.protocol import Detector
-from advgeom.experiments.paper2.readings import Reading, Readings, unlabelled
+from advgeom.experiments.paper2.readings import Readings, unlabelled
 from advgeom.experiments.paper2.recipes import predictions, prepare, provenance
 from advgeom.experiments.paper2.tables import Sets
 from advgeom.experiments.records import Record
 from advgeom.store import Store
+from advgeom.vision.cross_space.options import Reading
 
 COMBINATION = "best combination"
 ON_SUCCESSES = ", trained on successes"

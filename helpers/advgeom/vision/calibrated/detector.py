@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -18,11 +17,9 @@ from advgeom.data import changes
 from advgeom.store import model_fingerprint
 from advgeom.theory import conformal
 from advgeom.vision.calibrated import stages, storage
-from advgeom.vision.calibrated.features import FeatureExtractor, joined
+from advgeom.vision.calibrated.features import joined
 from advgeom.vision.calibrated.model_check import checked_answers
 from advgeom.vision.calibrated.novelty import Novelty
-from advgeom.vision.calibrated.score import DetectionScore
-from advgeom.vision.calibrated.tolerant_score import TolerantScore
 from advgeom.vision.calibrated.training_attacks import DESCRIPTIONS
 from advgeom.vision.hub import preparation_of, with_preparation
 from advgeom.vision.inference import as_bytes, as_module, batches, logits
@@ -30,7 +27,6 @@ from advgeom.vision.inference import as_bytes, as_module, batches, logits
 FEWEST = 200  # images to fit on
 PROBE_STRIDES = (0, 1, 7, 97)  # grey levels from one pixel to the next: from black to near noise
 PROBE_TOLERANCE = 0.01  # relative. It allows for the arithmetic of another device
-Stage = Callable[[str, stages.Compute], Arrays]
 Run = Callable[[Mapping[str, stages.Compute]], Mapping[str, Arrays]]
 
 
@@ -90,7 +86,6 @@ class CalibratedDetector:
         images: ArrayLike,
         labels: ArrayLike | None = None,
         *,
-        stage: Stage | None = None,
         run: Run | None = None,
     ) -> Self:
         """Learn from at least 200 clean images **that the model was not trained on**.
@@ -101,13 +96,9 @@ class CalibratedDetector:
             images: Bytes, or floats in [0, 1].
             labels: Their classes, as the model numbers them. They show whether it reads the images
                 rightly, and a detector for a fixed source learns only from its right answers.
-            stage: Is given the name and the function of each slow step, and returns its result.
-                It can show progress, or keep the results.
-            run: The same for all the steps at once, as a dict, so that it can share them out.
+            run: Is given the functions of the slow steps by name, and returns their results by
+                name. It can show progress, keep the results, or share the steps out.
         """
-        if stage and run:
-            raise ValueError("give stage or run, not both")
-        run = run or partial(_in_turn, stage or _compute_now)
         images = as_bytes(images)
         needed = max(FEWEST, 2 * conformal.least_calibration(self.false_alarm))
         if len(images) < needed:
@@ -127,7 +118,7 @@ class CalibratedDetector:
         attacks = plan.attacks(training, y[training_rows])
         calibration = plan.calibration(held_out)
         self_test = plan.self_test(held_out, y[calibration_rows])
-        results = run(negatives | attacks | calibration | self_test)
+        results = (run or _in_turn)(negatives | attacks | calibration | self_test)
         rows = {name: joined(groups) for name, groups in results.items() if groups}
 
         learned = [name for name in attacks if name in rows]
@@ -248,16 +239,6 @@ class CalibratedDetector:
             raise ValueError(f"{path} was fitted for these weights with other preprocessing")
         return self
 
-    @property
-    def evidence_(self) -> FeatureExtractor:
-        """Another name for ``features_``."""
-        return self.features_
-
-    @property
-    def suspicion_(self) -> DetectionScore | TolerantScore:
-        """Another name for ``score_``."""
-        return self.score_
-
     def _checked(self, images: ArrayLike) -> np.ndarray:
         self._require_fit()
         images = as_bytes(images)
@@ -308,9 +289,5 @@ def divide(n: int, seed: int) -> list[np.ndarray]:
     return np.split(np.random.default_rng(seed).permutation(n), [n // 2])
 
 
-def _compute_now(name: str, compute: stages.Compute) -> Arrays:
-    return compute()
-
-
-def _in_turn(stage: Stage, steps: Mapping[str, stages.Compute]) -> dict[str, Arrays]:
-    return {name: stage(name, compute) for name, compute in steps.items()}
+def _in_turn(steps: Mapping[str, stages.Compute]) -> dict[str, Arrays]:
+    return {name: compute() for name, compute in steps.items()}
