@@ -108,9 +108,27 @@ def budgets(name: str, value: Any) -> Floats:
     return lengths(name, value, None, infinite=True)
 
 
+def labels(name: str, value: ArrayLike, n: int) -> np.ndarray:
+    """One label for each of n samples, from a list, a single column, or one-hot rows.
+
+    >>> labels("y", [[2], [0]], 2).tolist(), labels("y", [[0, 0, 1], [1, 0, 0]], 2).tolist()
+    ([2, 0], [2, 0])
+    """
+    given = np.asarray(untensored(value))
+    if given.shape in ((n,), (n, 1)):
+        return given.reshape(n)
+    has_rows = _matches(given.shape, (n, None)) and given.dtype.kind in REAL_DTYPES
+    if has_rows and np.isin(given, (0, 1)).all() and (given.sum(axis=1) == 1).all():
+        return given.argmax(axis=1)
+    raise ValueError(
+        f"{name} must have shape ({n},) or be {n} one-hot rows, but has shape {given.shape}: "
+        "give one class for each"
+    )
+
+
 def classes(name: str, value: ArrayLike, n: int, count: int) -> Floats:
     """The classes of n samples, numbered from 0 to ``count`` - 1."""
-    result = array(name, value, n)
+    result = array(name, labels(name, value, n))
     if not np.isin(result, range(count)).all():
         raise ValueError(f"{name} must be class indices from 0 to {count - 1}")
     return result

@@ -136,7 +136,7 @@ def test_a_cut_zip_is_not_taken_for_one_inside_it(tmp_path):
     assert read_or_refuse(tmp_path / "a.zip", whole[: whole.rindex(formats.ZIP_ENTRY)]) is None
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "bmp", "webp"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "bmp", "webp", "gif", "ppm"])
 def test_an_image_that_is_cut_short_is_whole_or_refused(suffix, tmp_path):
     path = tmp_path / f"a.{suffix}"
     Image.fromarray(PIXELS[0]).save(path)

@@ -1,7 +1,9 @@
 import gzip
 import io
 import shutil
+import struct
 import tarfile
+import zlib
 
 import numpy as np
 import pytest
@@ -59,6 +61,7 @@ def test_linked_folders_are_entered_and_loops_are_not(folder):
         {"images": PIXELS, "labels": np.array(LABELS)},
         {"arr_0": np.array(LABELS, int), "arr_1": PIXELS.transpose(0, 3, 1, 2)},
         {"x": PIXELS / 255, "y": np.array(LABELS, "S")[:, None], "ids": np.arange(6)},
+        {"x": PIXELS, "y": np.eye(2)[np.array(LABELS, int)]},
         {"x": PIXELS.astype(int), "y": np.array(LABELS, int), "names": np.array(["a", "b"])},
         {"x": np.pad(PIXELS, [(0, 0)] * 3 + [(0, 1)]), "y": np.array(LABELS)},
     ],
@@ -147,6 +150,84 @@ def test_every_kind_of_png_gives_the_pixels_that_a_viewer_shows(mode, tmp_path, 
     assert not recwarn.list
 
 
+@pytest.mark.parametrize("kind", [None, "zip", "gztar"])
+def test_an_image_is_known_by_its_contents_whatever_its_name(kind, tmp_path):
+    names = {f"a.{suffix}": None for suffix in ("tif", "TIFF", "gif", "ppm", "tga", "jp2", "pcx")}
+    names |= {"no suffix": "PNG", "a.jpg_large": "TIFF", "a.png.1": "PNG"}
+    (path := tmp_path / "set").mkdir()
+    for name, form in names.items():
+        Image.fromarray(PIXELS[0]).save(path / name, form)
+    others = {"a.txt": b"BMW, P1", "b.h5": b"\x89HDF\r\n\x1a\n" + bytes(99), "c": b"P1 is best"}
+    for name, data in others.items():
+        (path / name).write_bytes(data)
+    assert np.array_equal(read(path / "no suffix")[1], PIXELS[:1])
+    if kind:
+        path = type(path)(shutil.make_archive(path, kind, path))
+    pictures = Pictures(path)
+    found = {picture.name: picture.image for picture in pictures}
+    assert found.keys() == names.keys() and sorted(pictures.skipped) == sorted(others)
+    assert all(np.array_equal(image, PIXELS[0]) for image in found.values())
+
+
+@pytest.mark.parametrize("suffix", ["tiff", "avif"])
+def test_other_formats_are_turned_upright_once(suffix, tmp_path):
+    if f".{suffix}" not in Image.registered_extensions():
+        pytest.skip("this Pillow is too old")
+    expected = np.zeros((16, 32, 3), np.uint8)
+    expected[:8, :8] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(expected)).save(tmp_path / f"a.{suffix}", exif=exif)
+    assert np.array_equal(read(tmp_path)[1][0] > 127, expected > 127)
+
+
+@pytest.mark.parametrize("name", ["phone.HEIC", "scan.dcm", "drawing.eps"])
+def test_an_image_that_pillow_cannot_decode_is_not_skipped(folder, name):
+    (folder / name).write_bytes(b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n")
+    with pytest.raises(ValueError, match=f"{name} in .*save it as PNG"):
+        read(folder)
+
+
+def save_deep(path, values):
+    """Pillow cannot write 16-bit colour, so that PNG is put together by hand."""
+    if values.ndim == 2:
+        Image.fromarray(values.astype(">u2" if "big" in path.name else "<u2")).save(path)
+        return
+    height, width, _ = values.shape
+    chunks = [
+        b"IHDR" + struct.pack(">2I5B", width, height, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)),
+        b"IEND",
+    ]
+    framed = [
+        (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks
+    ]
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+@pytest.mark.parametrize("name", ["grey.png", "colour.png", "little.tif", "big.tif"])
+def test_a_deep_image_is_read_only_if_it_shows_what_white_is(name, tmp_path):
+    expected = PIXELS[0] if "colour" in name else PIXELS[0, ..., 0]
+    save_deep(tmp_path / name, expected * 257.0)
+    assert np.array_equal(read(tmp_path)[1], [expected])
+    for bits in (8, 10, 12, 14):
+        save_deep(tmp_path / name, expected / 255 * (2**bits - 1))
+        with pytest.raises(ValueError, match=f"{name} .*scale white to 65,535"):
+            read(tmp_path)
+
+
+def test_floats_and_a_declared_white_are_scaled_and_not_clipped(tmp_path):
+    grey = PIXELS[0, ..., 0]
+    twelve_bits = np.rint(grey / 255 * 4095).astype(">u2")
+    (tmp_path / "a.pgm").write_bytes(b"P5 12 10 4095\n" + twelve_bits.tobytes())
+    Image.fromarray(np.float32(grey / 255)).save(tmp_path / "b.tif")
+    assert np.array_equal(read(tmp_path)[1], [grey, grey])
+    for values, message in ((np.float32(grey), "must lie in"), (np.int32(grey) - 9, "outside 0")):
+        Image.fromarray(values).save(tmp_path / "b.tif")
+        with pytest.raises(ValueError, match=message):
+            read(tmp_path)
+
+
 def test_an_archive_writes_nothing(tmp_path):
     Image.fromarray(PIXELS[0]).save(data := io.BytesIO(), "png")
     (tmp_path / "in").mkdir()
@@ -164,7 +245,7 @@ def test_an_archive_writes_nothing(tmp_path):
         ({"a": PIXELS, "b": PIXELS}, r"one array of .* but holds a \(6, 10, 12, 3\), b"),
         ({"x": PIXELS.reshape(6, -1)}, "one array of"),
         ({"x": PIXELS, "a": np.arange(6), "b": np.arange(6)}, "has a and b"),
-        ({"x": PIXELS, "y": np.eye(6)}, r"labels of shape \(6, 6\)"),
+        ({"x": PIXELS, "y": np.ones((6, 6))}, r"one-hot rows, but has shape \(6, 6\)"),
         ({"x": PIXELS.astype(float)}, "0-255 scale"),
         ({"x": np.zeros((2, 9, 9, 9))}, "four channels"),
         ({"x": np.array([{}], object)}, "allow_pickle"),
@@ -191,7 +272,7 @@ def test_entries_go_on_past_a_damaged_image(folder, kind):
     pictures = Pictures(folder, labelled=False)
     first, damaged, *rest = pictures.entries()
     assert isinstance(damaged, Unreadable) and damaged.name == "0/1.PNG"
-    assert "is damaged" in damaged.message
+    assert "is damaged" in damaged.cause
     assert np.array_equal([each.image for each in (first, *rest)], np.delete(PIXELS, 1, axis=0))
     assert pictures.description == [f"read {folder}: 5 images of 12 × 10, 0 grey; 1 unreadable"]
 

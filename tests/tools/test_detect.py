@@ -4,14 +4,12 @@ import shutil
 import signal
 import subprocess
 import sys
-from argparse import Namespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import transformers
-from advgeom.cli.outputs import check_outputs
 from PIL import Image
 from safetensors.numpy import load_file
 from scipy.stats import fisher_exact
@@ -21,6 +19,7 @@ from advgeom.cli import main
 from advgeom.data import fashion_sample
 from advgeom.store import Store
 from advgeom.tools.detect.rows import CHUNK
+from advgeom.tools.outputs import HIDDEN
 from advgeom.vision import HubClassifier, pgd, predict
 from advgeom.vision.training import train
 
@@ -118,7 +117,7 @@ def computed(monkeypatch):
 
 
 def names(folder):
-    return {path.name for path in folder.iterdir()}
+    return {path.name for path in folder.iterdir()} - {HIDDEN}
 
 
 @pytest.mark.parametrize("kind", ["folder", "transformer"])
@@ -169,7 +168,6 @@ def test_outputs_have_the_usual_mode_and_may_be_replaced_beside_the_model(
         assert (
             run("detect", "score", saved, three_chunks, "--model", model, "--out", model / "s") == 0
         )
-    check_outputs(Namespace(command="fit", model=str(folder), out=saved))
     assert saved.stat().st_mode == (model / "s").stat().st_mode == three_chunks.stat().st_mode
 
 
@@ -251,7 +249,7 @@ def test_damaged_progress_is_computed_again(folder, saved, three_chunks, tmp_pat
     command = "detect", "score", saved, three_chunks, "--model", folder, "--out"
     computed(*command, tmp_path / "whole.csv")
     computed(*command, tmp_path / "resumed.csv", stop=2)
-    entry, _ = (tmp_path / ".resumed.csv.progress").glob("*.npz")
+    entry, _ = (tmp_path / HIDDEN / "resumed.csv.progress").glob("*.npz")
     with np.load(entry) as arrays:
         p_values = arrays["arr_2"].tobytes()
     entry.write_bytes(entry.read_bytes().replace(p_values, bytes(len(p_values))))
@@ -309,11 +307,14 @@ def test_a_bad_image_is_refused_before_torch_is_imported(step, tmp_path):
         ("fit {clean} --false-alarm 0.001", "too few"),
         ("fit {clean} --out {clean}", "is a folder"),
         ("fit {clean} --labels {saved}", "from its folders"),
-        ("fit {saved} --labels {folder}/config.json --out {folder}/config.json", "is an input"),
+        (
+            "fit {saved} --labels {folder}/config.json --out {folder}/config.json",
+            "is also an input",
+        ),
         ("fit {clean} --model {clean}", "cannot load the model"),
         ("score {folder}/config.json {clean}", "not a saved detector"),
         ("score {folder}/model.safetensors {clean}", "some other safetensors"),
-        ("score {saved} {clean} --out {saved}", "would be overwritten"),
+        ("score {saved} {clean} --out {saved}", "is also an input"),
         ("score {saved} absent", "No such file"),
     ],
 )
@@ -326,4 +327,4 @@ def test_bad_input_is_one_line(
         run("detect", step, "--model", folder, *rest)
     assert stop.value.code == 2
     assert re.fullmatch(f"advgeom: .*{message}.*\n", capsys.readouterr().err)
-    assert not list(tmp_path.iterdir())
+    assert not names(tmp_path)

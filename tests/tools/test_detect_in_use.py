@@ -4,6 +4,8 @@ import base64
 import contextlib
 import io
 import re
+import shutil
+import stat
 import sys
 from functools import partial
 from html.parser import HTMLParser
@@ -25,6 +27,7 @@ from advgeom.tools.detect.batch import SHOWN_FLAGGED, Batch
 from advgeom.tools.detect.clean import read_clean
 from advgeom.tools.detect.lines import self_test
 from advgeom.tools.detect.rows import CHUNK, Row
+from advgeom.tools.outputs import HIDDEN
 from advgeom.vision import pgd, predict
 from advgeom.vision.inference import logits
 
@@ -32,6 +35,7 @@ pytestmark = pytest.mark.slow  # a detector is fitted
 TEST = fashion_sample("test")
 CLEAN, FRESH, SPARE = TEST[:200], TEST[200:300], TEST[300:600]
 MODELS = """
+import sys
 import threading
 import torch
 from torch import nn
@@ -71,6 +75,32 @@ def misnamed():
 
 def needs_an_argument(x):
     return x
+
+def before(step):
+    network = small_cnn()
+    network.register_forward_pre_hook(lambda _, inputs: step(*inputs))
+    return network
+
+def random():
+    return before(lambda x: nn.functional.dropout(x, 0.1))
+
+def for_bytes():
+    return before(lambda x: x / 255)
+
+def fails_on_white():
+    return before(lambda x: x / (x.amin(dim=(1, 2, 3), keepdim=True) < 1))
+
+def exits_when_made():
+    sys.exit()
+
+def exits_when_called():
+    return before(lambda x: sys.exit(0))
+
+def shouts():
+    raise RuntimeError(chr(27) + "[2J")
+
+def one_batch_size():
+    return torch.export.export(Colour(), (torch.rand(1, 3, 20, 24),)).module()
 
 number = 3
 """
@@ -241,9 +271,17 @@ def test_a_model_that_was_left_training_is_evaluated(tmp_path):
         ("fit mixed --size 28 --model own_models:unnamed", "no attribute `classes`"),
         ("score {saved} {clean} --model own_models:Colour", "other weights"),
         ("score {saved} {clean} --false-alarm 0.001", "need 999 calibration images, and .* 100"),
-        ("calibrate {saved} mixed", "3 calibration images are too few"),
-        ("calibrate {saved} {clean} --out {saved}", "is an input"),
-        ("calibrate {saved} {clean} --out {home}/own_models.py", "may belong to own_models:named"),
+        ("calibrate {saved} mixed", "2 calibration images are too few"),  # one is a repeat
+        ("calibrate {saved} {clean} --out {saved}", "is also an input"),
+        ("calibrate {saved} {clean} --out {home}/own_models.py", "was not written by this command"),
+        ("calibrate {saved} {home}/clean/000.png", "1 calibration images are too few"),
+        ("fit {clean} --model own_models:random", "not deterministic.*dropout"),
+        ("score {saved} {clean} --model own_models:random", "not deterministic.*dropout"),
+        ("fit {clean} --model own_models:for_bytes", "one class to 100% of the images"),
+        ("fit {clean} --model own_models:exits_when_made", "SystemExit"),
+        ("fit {clean} --model own_models:exits_when_called", "SystemExit"),
+        ("score {saved} {clean} --model own_models:exits_when_called", "SystemExit"),
+        ("fit {clean} --size 24x20 --model own_models:one_batch_size", "with dynamic_shapes"),
     ],
 )
 def test_bad_input_is_one_line(command, message, home, saved, tmp_path, capsys):
@@ -251,7 +289,7 @@ def test_bad_input_is_one_line(command, message, home, saved, tmp_path, capsys):
     save_files(Path("mixed/coat"), [CLEAN.images[0], CLEAN.images[0, :, :20]])
     step, *rest = command.format(home=home, clean=home / "clean", saved=saved).split()
     assert re.search(message, refusal(capsys, step, *NAMED, *rest))
-    assert [path.name for path in tmp_path.iterdir()] == ["mixed"]
+    assert {path.name for path in tmp_path.iterdir()} - {HIDDEN} == {"mixed"}
 
 
 def test_the_table_holds_what_the_library_finds_at_the_level_asked(saved, model, attacked):
@@ -312,12 +350,61 @@ def test_an_unreadable_file_stops_the_batch_unless_it_is_to_go_on(saved, capsys)
     whole = Path("whole.csv").read_text("utf-8").splitlines()
     *before, damaged, last, link = Path("scores.csv").read_text("utf-8").splitlines()
     assert [*before, last] == whole
-    assert re.fullmatch(r'001a.png,,,,"cannot read .* is damaged",,,,', damaged)
-    assert link.startswith("link.jpg,,,,cannot read")
-    assert "unreadable, and not scored: 2 files" in capsys.readouterr().out
+    assert re.fullmatch(r'001a.png,,,,"it is damaged.*",,,,', damaged)
+    assert link.startswith("link.jpg,,,,No such file")
+    assert "not scored: 2 files" in capsys.readouterr().out
 
-    assert run("score", saved, folder / "001a.png", *NAMED, "--keep-going") == 0
-    assert pd.read_csv("scores.csv").p_value.isna().tolist() == [True]
+    table = Path("scores.csv").read_bytes()
+    line = refusal(capsys, "score", saved, folder / "001a.png", *NAMED, "--keep-going")
+    assert re.search("no image in .* can be scored.*damaged", line)
+    assert Path("scores.csv").read_bytes() == table
+
+
+def test_an_image_that_gives_nan_has_a_row_or_is_named(saved, capsys):
+    images = np.insert(FRESH.images[:30], [0, 7, 7], 255, axis=0)
+    folder = save_files(Path("new"), images)
+    failing = "--model", "own_models:fails_on_white"
+    run("score", saved, folder, *NAMED, "--out", "whole.csv")
+    assert run("score", saved, folder, *failing) == 0
+    assert "not scored: 3 files, such as '000.png'" in capsys.readouterr().out
+    table, whole = pd.read_csv("scores.csv"), pd.read_csv("whole.csv")
+    white = [0, 8, 9]
+    assert table.image.tolist() == whole.image.tolist()
+    assert table.note[white].str.contains("NaN").all() and table.flagged[white].isna().all()
+    np.testing.assert_allclose(table.score.drop(white), whole.score.drop(white), atol=1e-3)
+
+    assert "can be scored" in refusal(capsys, "score", saved, folder / "008.png", *failing)
+    (folder / "000.png").unlink()
+    assert "for 008.png in new" in refusal(capsys, "calibrate", saved, folder, *failing)
+
+
+def test_repeats_and_the_images_that_were_learned_from_are_left_out(home, saved, capsys):
+    folder = shutil.copytree(home / "clean", Path("twice"))
+    for file in list(folder.iterdir()):
+        Image.open(file).save(folder / f"copy of {file.stem}.tiff")
+    run("fit", folder, *NAMED, "--harmless", "jpeg:60", "noise:2", "--out", "d")
+    assert "repeats of another image, which are left out: 200" in capsys.readouterr().out
+    np.testing.assert_equal(load_file("d"), load_file(saved))
+
+    run("calibrate", saved, folder, *NAMED)
+    printed = capsys.readouterr().out
+    assert "learned from, which are left out: 100" in printed and "on 100 images" in printed
+
+
+def test_control_characters_do_not_reach_the_terminal(home, saved, capfd):
+    folder = save_files(Path("new\x1b[2J"), FRESH.images[:1])
+    (folder / "\x1b]0;a\x07.txt").write_text("text")
+    (folder / "\x9b2J\x1b[1m.png").write_text("text")
+    run("score", saved, folder, *NAMED, "--keep-going", "--out", "\x1b[3m.csv")
+    for arguments in (
+        ("score", saved, folder, *NAMED),
+        ("fit", home / "clean", "--model", "own_models:shouts"),
+    ):
+        with pytest.raises(SystemExit, match=r"^2$"):
+            run(*arguments)
+    out, err = capfd.readouterr()
+    assert (out + err).replace("\n", "").isprintable()
+    assert r"new\x1b[2J" in out and r"RuntimeError: \x1b[2J" in err
 
 
 class Page(HTMLParser):
@@ -353,13 +440,52 @@ def test_the_report_shows_the_highest_scores_and_names_stay_text(saved, attacked
         assert np.array_equal(pixels, Image.open(folder / name))
 
 
-def test_the_report_replaces_only_an_earlier_report(saved):
-    folder = save_files(Path("new"), FRESH.images[:2])
-    (folder / "s-report.html").write_text("<!doctype html>\nmine")
-    (folder / "s-report-2.html").symlink_to("nothing")
-    for _ in range(2):
-        assert run("score", saved, folder, *NAMED, "--out", folder / "s.csv") == 0
-    assert len(list(folder.glob("*.html"))) == 3
-    assert (folder / "s-report.html").read_text().endswith("mine")
-    assert (folder / "s-report-2.html").is_symlink()
-    assert "h1" in Page(folder / "s-report-3.html").tags
+@pytest.mark.parametrize("kept", ["another detector", "annotated scores", "the user's page"])
+def test_scoring_keeps_what_it_did_not_write(kept, saved, capsys):
+    command = "score", saved, save_files(Path("new"), FRESH.images[:20]), *NAMED, "--out", "s.csv"
+    path = Path("s-report.html" if kept == "the user's page" else "s.csv")
+    if kept == "another detector":
+        run("calibrate", *command[1:])
+    elif kept == "annotated scores":
+        run(*command)
+        path.write_bytes(path.read_bytes().replace(b"000.png", b"000.png (checked)"))
+    else:
+        path.write_text("<!doctype html>\nmine")
+    before = path.read_bytes()
+    assert re.search(f"{path} was not written .* kept", refusal(capsys, *command))
+    assert path.read_bytes() == before
+
+
+def test_a_second_run_is_refused_while_the_first_is_scoring(saved, monkeypatch, capsys):
+    first = save_files(Path("first"), FRESH.images[:1])
+    second = save_files(Path("second"), FRESH.images[:2])
+    counted = Batch.counted
+    lines = []
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(Batch, "counted", counted)
+        lines.append(refusal(capsys, "score", saved, second, *NAMED))
+        return counted(*arguments)
+
+    monkeypatch.setattr(Batch, "counted", interrupted)
+    assert run("score", saved, first, *NAMED) == 0
+    assert "another command is writing scores.csv" in lines[0]
+    assert len(pd.read_csv("scores.csv")) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs Unix modes")
+def test_outputs_keep_their_mode_and_show_no_folder_above_the_images(saved, tmp_path):
+    folder = save_files(tmp_path / "new", FRESH.images[:2])
+    (folder / "damaged.png").write_text("text")
+    command = "score", saved, folder, *NAMED, "--keep-going", "--out", tmp_path / "s.csv"
+    run(*command)
+    paths = [Path("s.csv"), Path("s-report.html")]
+    for path in paths:
+        path.chmod(0o600)
+    save_files(folder, FRESH.images[:3])
+    run(*command)
+    assert len(pd.read_csv("s.csv")) == 4
+    for path in paths:
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+        text = path.read_text("utf-8")
+        assert "damaged.png" in text and tmp_path.parent.name not in text

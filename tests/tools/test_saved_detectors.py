@@ -56,11 +56,14 @@ def test_a_saved_detector_keeps_its_answers(version, saved_again, wide, tmp_path
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_calibrating_an_older_detector_keeps_its_scores_and_adds_unlike(version, wide, tmp_path):
+def test_calibrating_an_older_detector_keeps_its_scores_and_adds_unlike(
+    version, wide, tmp_path, capsys
+):
     old = SAMPLES / f"detector-{version}.safetensors"
     np.save(tmp_path / "clean.npy", fashion_sample("test").images[:19])
     arguments = old, tmp_path / "clean.npy", "--model", MODEL, "--out", tmp_path / "new"
     assert main(["detect", "calibrate", *map(str, arguments)]) == 0
+    assert "too old to recognise the images of its fit" in capsys.readouterr().out
     before, after = score(old, wide), score(tmp_path / "new", wide)
     assert after.score.tolist() == before.score.tolist()
     ranks = 20 * after[["p_value", "unlike_p_value"]].to_numpy()

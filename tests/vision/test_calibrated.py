@@ -121,6 +121,44 @@ def test_fit_keeps_its_calibration_images_apart(detector):
     np.testing.assert_equal(other.calibration_, np.sort(detector.scores(FRESH.images[:100])))
 
 
+def test_repeated_images_count_once(detector):
+    rows = np.concatenate([np.arange(200).repeat(2), [5] * 4000])
+    other = CalibratedDetector(Means(), harmless=()).fit(FIT.images[rows], FIT.labels[rows])
+    np.testing.assert_equal(vars(other.score_), vars(detector.score_))
+    np.testing.assert_equal(other.calibration_, detector.calibration_)
+    other.calibrate(FRESH.images[rows])
+    assert other.calibration_ == pytest.approx(np.sort(detector.scores(FRESH.images[:200])))
+
+
+def test_a_loaded_detector_is_not_calibrated_on_the_images_that_it_learned_from(saved):
+    loaded = CalibratedDetector.load(saved, Means())
+    _, training = divide(200, loaded.seed)
+    loaded.calibrate(np.concatenate([FIT.images[training], FRESH.images[:50]]) / 255)
+    assert loaded.calibration_ == pytest.approx(np.sort(loaded.scores(FRESH.images[:50])))
+    with pytest.raises(ValueError, match=r"^0 calibration images .* learned from"):
+        loaded.calibrate(FIT.images[training])
+
+
+def test_the_sample_of_format_4_opens_and_knows_the_images_that_it_learned_from():
+    detector = CalibratedDetector.load(SAMPLES / "detector-4.safetensors", Means())
+    expected = np.loadtxt(SAMPLES / "detector-4-scores.txt")
+    assert detector.scores(FRESH.images[:20]) == pytest.approx(expected, abs=1e-2)
+    assert len(detector.calibrate(FIT.images[:230]).calibration_) == 130
+
+
+def test_a_model_that_gives_nan_for_a_black_image_fits_and_names_such_an_image(tmp_path):
+    class Stretched(Means):
+        def forward(self, x):
+            return super().forward(x / x.amax(dim=(1, 2, 3), keepdim=True))
+
+    CalibratedDetector(Stretched(), harmless=()).fit(FIT.images[:200]).save(tmp_path / "d")
+    detector = CalibratedDetector.load(tmp_path / "d", Stretched())
+    images = np.insert(FRESH.images[np.arange(300) // 2], 270, 0, axis=0)
+    for method in (detector.examine, detector.calibrate):
+        with pytest.raises(ValueError, match=r"NaN .* at index 270"):
+            method(images)
+
+
 def test_classify_gives_the_models_classes_beside_the_p_values(detector):
     images = FRESH.images[:300]
     predictions, p_values = detector.classify(images)
@@ -292,7 +330,11 @@ class Frozen(Means):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"images": FIT.images[:199], "labels": FIT.labels[:199]}, "199 images are too few"),
+        (
+            {"images": FIT.images[:199], "labels": FIT.labels[:199]},
+            "199 distinct images are too few",
+        ),
+        ({"images": FIT.images[np.arange(800) % 150]}, "150 distinct images are too few"),
         ({"false_alarm": 0.001}, "need 1998"),
         ({"false_alarm": 5}, "between 0 and 1"),
         ({"labels": FIT.labels[1:]}, "labels must have shape"),

@@ -3,9 +3,10 @@
 import gzip
 import lzma
 import math
+import re
 import tarfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -14,13 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from advgeom.data.images import Images, fitted
+from advgeom.data.images import Images, as_images, fitted
 
 MOST_BYTES = 4 * 10**9  # of an array
 MOST_PIXELS = 80 * 10**6  # of one image, just under the size at which Pillow warns
 IDX_MAGIC = b"\0\0\x08"  # two zeros, then the code for unsigned bytes
-JPEG_AND_PNG = {".jpeg": "JPEG", ".jpg": "JPEG", ".png": "PNG"}
-"""Suffixes, and Pillow's names for their formats."""
+JPEG_AND_PNG = (".jpeg", ".jpg", ".png")
+NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
+"""The formats that Pillow only identifies, or for which it would run another program."""
+DIMMEST = 64  # a 16-bit image whose high bytes are all below this uses 14 bits at most
 ZIP_FILE = b"PK\x03\x04"  # the mark before each file of a zip archive
 ZIP_ENTRY = b"PK\x01\x02"  # and before each entry of its directory
 UPRIGHT = {
@@ -174,19 +177,43 @@ def read_class_archive(
     return Images(images, labels, tuple(classes.tolist()), source)
 
 
-def decode(file: IO[bytes], formats: Mapping[str, str] = JPEG_AND_PNG) -> Image.Image:
+def pillow_formats() -> list[str]:
+    """The names of the formats that Pillow decodes by itself."""
+    Image.init()
+    return [name for name in Image.ID if name not in NOT_DECODED]
+
+
+def decode(file: IO[bytes]) -> Image.Image:
     """An image file, upright, in 8-bit grey or RGB. Transparency is dropped."""
-    names = sorted(set(formats.values()))
     try:
-        image: Image.Image = Image.open(file, formats=names)
+        image: Image.Image = Image.open(file, formats=pillow_formats())
     except Image.UnidentifiedImageError:
-        raise ValueError(f"it is not a {' or '.join(names)} image, or is damaged") from None
+        raise ValueError(
+            "it is damaged, or is in no format that Pillow reads: save it as PNG, or remove it"
+        ) from None
     if image.width * image.height > MOST_PIXELS:
         raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
+    # Pillow keeps only the high bytes of 16-bit colour, and only the tiles show that it did.
+    is_deep = image.mode.startswith("I") or re.search(";16[BLN]", str(getattr(image, "tile", "")))
     image.verify()  # a PNG's checksums, which decoding skips. The file must then be opened again
-    image = _upright(Image.open(file, formats=names))
-    if image.mode == "I;16":  # convert() would clip these at 255
+    image = _in_8_bits(_upright(Image.open(file, formats=pillow_formats())))
+    if is_deep and np.asarray(image).max() < DIMMEST:
+        raise ValueError(
+            "it has 16 bits a sample but uses 14 or fewer, as with 12-bit data, so the value of "
+            "white is not known: scale white to 65,535, or save it in 8 bits"
+        )
+    return image
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow's ``convert`` would clip floats and 16-bit values at 255, and not scale them."""
+    if image.mode == "F":
+        floats = as_images("it", np.asarray(image)[None, None])
+        return Image.fromarray(np.rint(255 * floats[0, 0]).astype(np.uint8))
+    if image.mode.startswith("I"):
         high_bytes = np.asarray(image) >> 8
+        if high_bytes.min() < 0 or high_bytes.max() > 255:
+            raise ValueError("it has values outside 0 to 65,535: save it in 8 bits")
         return Image.fromarray(high_bytes.astype(np.uint8))
     image.info.clear()  # of its transparency, and of the orientation that no longer holds
     return image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")

@@ -1,5 +1,6 @@
 """Images in memory: a labelled set, the check of a batch, and conversions to and from Pillow."""
 
+import hashlib
 import io
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -7,6 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageOps
+
+from advgeom._checks import untensored
 
 MOST_CHANNELS = 4  # RGBA
 ROUNDING = 1e-5  # how far outside [0, 1] a float may stray
@@ -35,9 +38,7 @@ class Images:
 
 def as_images(name: str, images: ArrayLike) -> np.ndarray:
     """Check an N × C × H × W batch. uint8 stays as it is; floats are clipped of rounding error."""
-    if hasattr(images, "detach"):  # a torch tensor
-        images = images.detach().cpu()
-    batch = np.asarray(images)
+    batch = np.asarray(untensored(images))
     if batch.ndim != 4 or batch.size == 0:
         raise ValueError(f"{name} must be a non-empty N × C × H × W array, not {batch.shape}")
     _, channels, _, width = batch.shape
@@ -56,6 +57,18 @@ def as_images(name: str, images: ArrayLike) -> np.ndarray:
             "is it normalised, or on the 0-255 scale?"
         )
     return batch.clip(0, 1) if low < 0 or high > 1 else batch
+
+
+def pixel_hashes(images: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """The first 64 bits of each image's SHA-256. Saved detectors hold them, so they are fixed."""
+    digests = (hashlib.sha256(pixels.tobytes()).digest() for pixels in images)
+    return np.array([int.from_bytes(digest[:8]) for digest in digests], np.uint64)
+
+
+def distinct_rows(images: NDArray[np.uint8]) -> NDArray[np.intp]:
+    """The row of each image's first appearance, in rising order."""
+    _, firsts = np.unique(pixel_hashes(images), return_index=True)
+    return np.sort(firsts)
 
 
 def fitted(image: Image.Image, shape: tuple[int, ...]) -> NDArray[np.uint8]:

@@ -44,6 +44,8 @@ def is_hidden(path: PurePosixPath) -> bool:
 
 def _in_folder(folder: Path) -> Iterator[Member]:
     for file in _walk(folder):
+        if file.exists() and not file.is_file():  # to read a pipe would wait for ever
+            continue
         size = file.stat().st_size if file.exists() else 0  # a link may dangle
         yield Member(file.relative_to(folder).as_posix(), size, file.read_bytes)
 

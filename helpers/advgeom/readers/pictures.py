@@ -3,22 +3,29 @@
 import io
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from advgeom.data.formats import JPEG_AND_PNG, check_size, decode, read_idx, reading
+from advgeom import _checks as check
+from advgeom.data.formats import check_size, decode, pillow_formats, read_idx, reading
 from advgeom.data.images import as_pillow
 from advgeom.readers import arrays, folders
 
 if TYPE_CHECKING:
     from advgeom.readers.labels import LabelTable
 
-FORMATS = JPEG_AND_PNG | {".bmp": "BMP", ".jfif": "JPEG", ".webp": "WEBP"}
-IMAGE_SUFFIXES = tuple(sorted(FORMATS))
+IMAGE_SUFFIXES = {
+    *(suffix for suffix, name in Image.registered_extensions().items() if name in pillow_formats()),
+    *(".arw", ".avif", ".cr2", ".cr3", ".dcm", ".dng", ".eps", ".exr", ".heic", ".heif", ".jxl"),
+    *(".mpo", ".nef", ".svg"),
+}
+"""A file with one of these is an image even if Pillow cannot read it, so it is never skipped."""
+LARGEST_UNNAMED = 10**8  # bytes. A larger file is an image only if its suffix says so
 SURELY_TABLES = (".csv", ".jsonl", ".tsv", ".xlsx")
 TABLES = (*SURELY_TABLES, ".json", ".txt")
 
@@ -32,10 +39,10 @@ class Picture(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    """A file that is named as an image, and why it gives none."""
+    """An image file, and why it gives no pixels."""
 
     name: str
-    message: str
+    cause: str
 
 
 class LabelError(ValueError):
@@ -78,7 +85,7 @@ class Pictures:
                 "and there is none: give it with --labels"
             )
         self.skipped: list[str] = []
-        """The files that the last reading passed over, as they have no image's suffix."""
+        """The files that the last reading passed over, as they are not images."""
         self.description: list[str] = []
         """What the last complete reading found, as lines for the user."""
         self.has_labels = False
@@ -87,7 +94,7 @@ class Pictures:
     def __iter__(self) -> Iterator[Picture]:
         for entry in self.entries():
             if isinstance(entry, Unreadable):
-                raise ValueError(entry.message)
+                raise ValueError(f"cannot read {entry.name} in {self.path}: {entry.cause}")
             yield entry
 
     def entries(self) -> Iterator[Picture | Unreadable]:
@@ -95,10 +102,9 @@ class Pictures:
         self.skipped = []
         return self._from_files() if self._has_files else self._from_array()
 
-    @property
+    @cached_property
     def _has_files(self) -> bool:
-        is_image = self.path.suffix.lower() in FORMATS
-        return is_image or self.path.is_dir() or folders.is_archive(self.path)
+        return self.path.is_dir() or folders.is_archive(self.path) or _is_image(self.path)
 
     def _from_files(self) -> Iterator[Picture | Unreadable]:
         with _labelling():
@@ -109,13 +115,12 @@ class Pictures:
             path = PurePosixPath(member.name.replace("\\", "/"))
             if folders.is_hidden(path):
                 hidden += 1
-            elif path.suffix.lower() in FORMATS:
-                yield tally.counted(self._decoded(member, path, table))
+            elif entry := _decoded(member, path, table):
+                yield tally.counted(entry)
             elif self.path / path != self.labels:
                 self.skipped.append(str(path))
         if not tally.sizes and not tally.unreadable:
-            expected = ", ".join(IMAGE_SUFFIXES)
-            raise ValueError(f"{self.path} holds no image: none ends in {expected}")
+            raise ValueError(f"{self.path} holds no image file, such as a PNG or a JPEG")
 
         self.has_labels = self._labelled and (table is not None or len(tally.labels) > 1)
         found = tally.describe(self._labelled, self.has_labels)
@@ -126,19 +131,6 @@ class Pictures:
             self.description += table.describe()
         if hidden:
             self.description.append(f"hidden files skipped: {hidden:,}")
-
-    def _decoded(
-        self, member: folders.Member, path: PurePosixPath, table: "LabelTable | None"
-    ) -> Picture | Unreadable:
-        try:
-            with reading(f"{path} in {self.path}"):
-                check_size(member.size)
-                image = decode(io.BytesIO(member.read()), FORMATS)
-        except ValueError as error:
-            return Unreadable(str(path), str(error))
-        with _labelling():
-            label = table.label_of(path) if table else path.parent.name
-        return Picture(str(path), label, image)
 
     def _table(self) -> "LabelTable | None":
         if self.labels is None:
@@ -155,10 +147,9 @@ class Pictures:
     def _from_array(self) -> Iterator[Picture | Unreadable]:
         images, labels, form = self._array()
         images = arrays.channels_first(str(self.path), images)
-        if labels is not None and labels.shape not in ((len(images),), (len(images), 1)):
-            raise LabelError(
-                f"{self.path} has {len(images)} images, but labels of shape {labels.shape}"
-            )
+        if labels is not None:
+            with _labelling():
+                labels = check.labels(f"the array of labels for {self.path}", labels, len(images))
         tally = _Tally()
         for row, pixels in enumerate(images):
             if pixels.dtype != np.uint8:
@@ -177,8 +168,8 @@ class Pictures:
             try:
                 images = read_idx(self.path)
             except ValueError as error:
-                others = ", ".join([*IMAGE_SUFFIXES, *folders.ARCHIVES, *arrays.NUMPY])
-                raise ValueError(f"{error}. The other forms are a folder, {others}") from error
+                others = ", ".join(["an image", "a folder", *folders.ARCHIVES, *arrays.NUMPY])
+                raise ValueError(f"{error}. The other forms are {others}") from error
             found = arrays.ImageArray(images, None, f"IDX, {images.shape}")
         if self.labels is None:
             return found
@@ -229,6 +220,40 @@ class _Tally:
         return f"{images} of {size}, {self.grey:,} grey"
 
 
+def _decoded(
+    member: folders.Member, path: PurePosixPath, table: "LabelTable | None"
+) -> Picture | Unreadable | None:
+    """A file's entry, or None if neither its suffix nor its contents are those of an image."""
+    is_image = path.suffix.lower() in IMAGE_SUFFIXES
+    if not is_image and member.size > LARGEST_UNNAMED:
+        return None
+    try:
+        with reading(path):
+            check_size(member.size)
+            file = io.BytesIO(member.read())
+            is_image = is_image or _opens(file)
+            if not is_image:
+                return None
+            image = decode(file)
+    except ValueError as error:
+        cause = str(error).removeprefix(f"cannot read {path}: ")
+        return Unreadable(str(path), cause) if is_image else None
+    with _labelling():
+        label = table.label_of(path) if table else path.parent.name
+    return Picture(str(path), label, image)
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES or (path.is_file() and _opens(path))
+
+
+def _opens(file: Path | IO[bytes]) -> bool:
+    """Whether Pillow takes a file for an image. Its parsers raise nearly anything for others."""
+    with suppress(Exception), Image.open(file, formats=pillow_formats()):
+        return True
+    return False
+
+
 @contextmanager
 def _labelling() -> Iterator[None]:
     try:
@@ -242,8 +267,7 @@ def _table_of_flat_folder(folder: Path) -> Path | None:
     with reading(folder):
         files = [path for path in folder.iterdir() if not path.name.startswith(".")]
     tables = [path for path in files if path.suffix.lower() in SURELY_TABLES]
-    is_flat = any(path.suffix.lower() in FORMATS for path in files)
-    return tables[0] if is_flat and len(tables) == 1 else None
+    return tables[0] if len(tables) == 1 and any(map(_is_image, files)) else None
 
 
 def _text(label: object) -> str:

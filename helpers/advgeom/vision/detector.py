@@ -13,6 +13,8 @@ from advgeom import _checks as check
 from advgeom._checks import Floats
 from advgeom.data.images import as_images
 from advgeom.vision.features import CrossSpaceFeatures
+from advgeom.vision.inference import logits
+from advgeom.vision.sanity import require_several_classes
 
 
 class CrossSpaceDetector(ClassifierMixin, BaseEstimator):
@@ -53,8 +55,8 @@ class CrossSpaceDetector(ClassifierMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from images ``X``, where ``y`` is true for the attacked ones."""
         X = as_images("X", X)
-        y = np.asarray(y)
-        if y.shape != (len(X),) or len(np.unique(y)) != 2:
+        y = check.labels("y", y, len(X))
+        if len(np.unique(y)) != 2:
             raise ValueError(
                 f"y must mark each of the {len(X)} images as clean or attacked, with some of each"
             )
@@ -67,7 +69,11 @@ class CrossSpaceDetector(ClassifierMixin, BaseEstimator):
             epsilon=self.epsilon,
             random_state=self.random_state,
         )
-        table = features.fit(self.references, self.reference_labels).transform(X)
+        features.fit(self.references, self.reference_labels)
+        outputs = logits(self.model, self.references)
+        labels = check.labels("reference_labels", self.reference_labels, len(outputs))
+        require_several_classes(outputs, labels)
+        table = features.transform(X)
         # scikit-learn's gamma="scale", as a number that an attacker's surrogate can read.
         gamma = 1 / (table.shape[1] * table.var()) if table.var() > 0 else 1.0
         self.svm_ = SVC(kernel="rbf", C=C, gamma=gamma).fit(table, y)

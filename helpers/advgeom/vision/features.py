@@ -19,6 +19,7 @@ from advgeom.vision.cross_space.neighbourhoods import Neighbourhoods, Space
 from advgeom.vision.cross_space.options import SCALES, Pixels, Reading
 from advgeom.vision.cross_space.points import Points
 from advgeom.vision.inference import embed
+from advgeom.vision.sanity import require_deterministic
 
 BLOCK = 1000  # images. GW is quickest on many problems at once
 
@@ -63,14 +64,15 @@ class CrossSpaceFeatures(TransformerMixin, BaseEstimator):
         One copy of them is kept, of their own type: 8-bit images take a byte for each value.
         """
         X = as_images("references", X).copy()
-        y = np.asarray(y)
-        if y.shape != (len(X),) or (y != y).any():
+        y = check.labels("the references' labels", y, len(X))
+        if (y != y).any():
             raise ValueError(f"the {len(X)} references need one label each, and none may be NaN")
         classes, labels = np.unique(y, return_inverse=True)
         check.integer("n_local (at most the number of references)", self.n_local, 2, len(X))
         check.integer("n_global (at most the number of classes)", self.n_global, 2, len(classes))
         pixels = Pixels("none") if self.k is None else Pixels(k=self.k)
         reading = Reading(pixels, self.n_local, self.n_global, self.epsilon)
+        require_deterministic(self.model, X)
 
         self._reading = reading
         self._key = make_key(X.shape[1:], self.random_state)

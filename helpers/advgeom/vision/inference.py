@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import torch
@@ -10,12 +10,19 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from advgeom._checks import Floats
-from advgeom._torch import evaluating, last_linear_call
+from advgeom._torch import last_linear_call
 from advgeom.data.images import as_images
 
 BATCH = 250  # the most images in a batch
 PIXELS = BATCH * 32 * 32  # the most pixels in a batch, which is a full one of CIFAR-10
 CUDA_PIXELS = 4 * PIXELS  # a GPU idles on less
+
+
+class NotFinite(ValueError):
+    """A model gave NaN or infinity for an image. The only argument is that image's index."""
+
+    def __str__(self) -> str:
+        return f"model returned NaN or an infinite value for the image at index {self.args[0]}"
 
 
 def as_module(model: object) -> nn.Module:
@@ -57,6 +64,26 @@ def batches(images: np.ndarray, model: nn.Module | None = None) -> Iterator[slic
 
 
 @contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put ``model`` in evaluation mode, and afterwards give each part its own mode back."""
+    modes = [(part, part.training) for part in model.modules()]
+    set_evaluation_mode(model)
+    try:
+        yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
+
+
+def set_evaluation_mode(model: nn.Module) -> None:
+    """Do as ``model.eval()``, even if it holds an exported program, whose mode is built in."""
+    with suppress(NotImplementedError):
+        model.eval()
+    for part in model.modules():
+        part.training = False
+
+
+@contextmanager
 def differentiating() -> Iterator[None]:
     """Record gradients, even if the caller is in ``no_grad`` or ``inference_mode``."""
     with torch.inference_mode(False), torch.enable_grad():
@@ -65,7 +92,7 @@ def differentiating() -> Iterator[None]:
 
 def logits(model: nn.Module, images: ArrayLike) -> Floats:
     """The model's output for each image."""
-    return _run(model, images, penultimate=False)
+    return finite(unchecked_outputs(model, images))
 
 
 def class_logits(model: nn.Module, images: ArrayLike) -> Floats:
@@ -86,7 +113,7 @@ def predict(model: nn.Module, images: ArrayLike) -> NDArray[np.int64]:
 
 def embed(model: nn.Module, images: ArrayLike) -> Floats:
     """The embedding h(x): the input of the model's last linear layer, or its output if none."""
-    return _run(model, images, penultimate=True)
+    return finite(unchecked_outputs(model, images, penultimate=True))
 
 
 def logit_margin(logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -97,14 +124,16 @@ def logit_margin(logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 
 
 def finite(values: np.ndarray) -> np.ndarray:
-    """A model's outputs, or what was computed from them, if all are finite."""
-    if not np.isfinite(values).all():
-        raise ValueError("model returned NaN or an infinite value")
+    """A model's outputs, or what was computed from them, if every image's row is finite."""
+    is_finite = np.isfinite(values).all(axis=1)
+    if not is_finite.all():
+        raise NotFinite(int(is_finite.argmin()))
     return values
 
 
 @torch.no_grad()
-def _run(model: nn.Module, images: ArrayLike, penultimate: bool) -> Floats:
+def unchecked_outputs(model: nn.Module, images: ArrayLike, penultimate: bool = False) -> Floats:
+    """The :func:`logits`, or the embeddings if ``penultimate``, which may hold NaN."""
     model = as_module(model)
     images = as_images("images", images)
     outputs = []
@@ -114,15 +143,24 @@ def _run(model: nn.Module, images: ArrayLike, penultimate: bool) -> Floats:
             if penultimate and calls:
                 _, output = calls[0]
             outputs.append(output.reshape(len(output), -1).cpu())
-    return finite(torch.cat(outputs).double().numpy())
+    return torch.cat(outputs).double().numpy()
+
+
+def export_advice(model: nn.Module) -> str:
+    """The end of the message for a model that fails, if it holds an exported program."""
+    if not any(isinstance(part, torch.fx.GraphModule) for part in model.modules()):
+        return ""
+    return ". It must take any batch, so export it with dynamic_shapes=[{0: torch.export.Dim.AUTO}]"
 
 
 def _forward(model: nn.Module, batch: np.ndarray) -> torch.Tensor:
     try:
         output = model(as_tensor(batch, model))
-    except RuntimeError as error:
-        cause = str(error).splitlines()[0]
-        raise ValueError(f"model fails on images of {batch.shape[1:]}: {cause}") from error
+    except (RuntimeError, AssertionError) as error:  # an exported program asserts its shapes
+        cause, _, _ = str(error).partition("\n")
+        raise ValueError(
+            f"model fails on images of {batch.shape[1:]}: {cause}{export_advice(model)}"
+        ) from error
     if not isinstance(output, torch.Tensor):
         raise ValueError(f"model must return a tensor, not {type(output).__name__}")
     if output.shape[:1] != batch.shape[:1]:

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from advgeom._torch import loading
+from advgeom._torch import loading, located
 
 IMAGENET = "timm/resnet18.a1_in1k"
 MEAN = 0.45  # of ImageNet's pixels, over the three colours
@@ -52,7 +52,8 @@ class ResNet18(nn.Module):
     def load_imagenet(self) -> None:
         """Take all weights but the head's from a model trained on ImageNet."""
         with loading(IMAGENET):
-            weights = load_file(hf_hub_download(IMAGENET, "model.safetensors"))
+            name, revision = located(IMAGENET)
+            weights = load_file(hf_hub_download(name, "model.safetensors", revision=revision))
         for pattern, new in RENAMED:
             weights = {re.sub(pattern, new, name): value for name, value in weights.items()}
         state = {}

@@ -1,6 +1,5 @@
 """One set of labelled images, divided so that none has two uses."""
 
-import hashlib
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import pandas as pd
 
 from advgeom import _checks as check
 from advgeom.data import Images
+from advgeom.data.images import pixel_hashes
 from advgeom.experiments.paper2.data import Splits, split
 from advgeom.experiments.paper2.protocol import FOLDS
 from advgeom.experiments.paper2.sizes import SIZES, Sizes
@@ -76,7 +76,6 @@ def proportional_sizes(count: int, most_sources: int) -> Sizes:
 
 def _distinct_rows(given: Images) -> np.ndarray:
     """A row for each distinct image, in the order of their hashes."""
-    hashes = [hashlib.sha256(pixels.tobytes()).hexdigest() for pixels in given.images]
     by_label = np.argsort(given.labels, kind="stable")  # of two copies, the lower label is kept
-    _, firsts = np.unique(np.take(hashes, by_label), return_index=True)
+    _, firsts = np.unique(pixel_hashes(given.images)[by_label], return_index=True)
     return by_label[firsts]

@@ -70,7 +70,7 @@ def make_plan(
     notes += omissions
     notes += _reading_notes(model, kept, width, hidden, division.data)
 
-    tapped = Tapped(model).eval()
+    tapped = Tapped(model)
     layers = (*(f"model.{name}" for name in hidden), EMBEDDING)
     description = getattr(model, "name", type(model).__name__)
     return Plan(Classifier(tapped, layers, str(description)), kept, notes)

@@ -13,11 +13,11 @@ from torch import nn
 from tqdm import tqdm
 
 from advgeom import _checks as check
-from advgeom._torch import evaluating
 from advgeom.data import Images
+from advgeom.data.images import distinct_rows
 from advgeom.experiments import registry
 from advgeom.experiments.own_model import choices
-from advgeom.experiments.own_model.division import Division, divide
+from advgeom.experiments.own_model.division import FEWEST_IMAGES, Division, divide
 from advgeom.experiments.own_model.plan import Plan, make_plan
 from advgeom.experiments.own_model.table import Table1
 from advgeom.experiments.paper2 import scoring, tables
@@ -29,7 +29,8 @@ from advgeom.experiments.records import Record
 from advgeom.store import Store, fingerprint, model_fingerprint
 from advgeom.vision import Attacked
 from advgeom.vision.attacks.losses import Loss
-from advgeom.vision.inference import as_bytes, as_module, class_logits
+from advgeom.vision.inference import as_bytes, as_module, class_logits, evaluating
+from advgeom.vision.sanity import require_deterministic, require_several_classes
 from advgeom.workers import Workers
 
 TASK_IMAGES = 50  # a costly attack is stored this many images at a time, so that a stop loses few
@@ -109,7 +110,8 @@ def table_1(
 def _frozen(model: nn.Module) -> Iterator[None]:
     """For a while, a model in evaluation mode whose weights gather no gradient from an attack."""
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
-    model.requires_grad_(False)
+    for weight in trainable:  # TorchScript has no requires_grad_ of its own
+        weight.requires_grad_(False)
     try:
         with evaluating(model):
             yield
@@ -120,8 +122,13 @@ def _frozen(model: nn.Module) -> Iterator[None]:
 
 def _labelled(model: nn.Module, images: ArrayLike, labels: ArrayLike) -> Images:
     pixels = np.ascontiguousarray(as_bytes(images))  # or a model that calls view() would fail
-    count = class_logits(model, pixels[:2]).shape[1]
+    require_deterministic(model, pixels)
+    outputs = class_logits(model, pixels)
+    count = outputs.shape[1]
     indices = check.classes("labels", labels, len(pixels), count).astype(np.int64)
+    distinct = distinct_rows(pixels)
+    if len(distinct) >= FEWEST_IMAGES:  # the division refuses fewer, with the better reason
+        require_several_classes(outputs[distinct], indices[distinct])
     return Images(pixels, indices, tuple(map(str, range(count))), "the user's")
 
 

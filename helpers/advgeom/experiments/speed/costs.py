@@ -15,6 +15,7 @@ from advgeom.vision.baselines.feature_squeezing import feature_squeezing
 from advgeom.vision.baselines.magnet import MagNet
 from advgeom.vision.baselines.mahalanobis import Mahalanobis
 from advgeom.vision.baselines.meta_detector import MetaDetector
+from advgeom.vision.inference import logits
 from advgeom.vision.networks import ResNet18
 
 FITTING_IMAGES = 200
@@ -37,6 +38,9 @@ def _untrained_resnet() -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         resnet = ResNet18(size=28)
+    # A detector refuses a model that gives every image one class, as an untrained one does.
+    mean_logits = logits(resnet, fashion_sample("test").images[-FITTING_IMAGES:]).mean(axis=0)
+    resnet.head.bias.data -= torch.from_numpy(mean_logits).float()
     resnet.streamline()
     return resnet
 

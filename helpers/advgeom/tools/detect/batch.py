@@ -13,7 +13,7 @@ from advgeom.tools.detect.rows import Row
 DRIFT = 0.001  # a count of low p-values that has less than this chance brings a warning
 SHOWN_FLAGGED = 36
 SHOWN_UNLIKE = 12
-SHOWN_UNREADABLE = 20
+SHOWN_UNSCORED = 20
 
 
 class Example(NamedTuple):
@@ -55,13 +55,13 @@ class Batch:
         """How many are unlike the calibration images, if the detector can tell."""
         self.flagged = Shortlist(SHOWN_FLAGGED, lambda row: -(row.score or 0))
         self.only_unlike = Shortlist(SHOWN_UNLIKE, lambda row: row.unlike_p_value or 0)
-        self.unreadable = Shortlist(SHOWN_UNREADABLE, lambda row: 0)
+        self.unscored = Shortlist(SHOWN_UNSCORED, lambda row: 0)
 
     def counted(self, row: Row, pixels: np.ndarray | None) -> Row:
         """Add a row, and give it back."""
         example = Example(row, pixels)
         if pixels is None:
-            self.unreadable.add(example)
+            self.unscored.add(example)
             return row
         self.images += 1
         self.converted += bool(row.note)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from advgeom.data.images import distinct_rows
 from advgeom.readers.pictures import Pictures
 from advgeom.tools.detect import lines
 from advgeom.tools.detect.clean import Say, read_headers, read_pixels
@@ -27,9 +28,14 @@ def calibrate_files(
     detector, classifier = load_detector(saved, model, device)
     order = sorted(range(len(names)), key=names.__getitem__)  # the same for a folder's archive
     images = read_pixels(pictures, classifier, detector.shape_, order, say)
+    if not len(detector.training_hashes_):
+        say(f"{saved} is too old to recognise the images of its fit, which must not be among these")
     say(f"calibrating: {', '.join(['unchanged', *detector.harmless])}")
     with outputs.drafts() as drafts:
         detector.calibrate(images).save(drafts / out.name)
-    say(f"wrote {out}, calibrated on {len(images)} images")
+    used = len(detector.calibration_)
+    if learned := len(distinct_rows(images)) - used:
+        say(f"images that the detector learned from, which are left out: {learned}")
+    say(f"wrote {out}, calibrated on {used} images")
     for line in lines.false_alarms(detector):
         say(line)

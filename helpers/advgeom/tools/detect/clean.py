@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from advgeom.data.formats import check_size, reading
+from advgeom.data.images import distinct_rows
 from advgeom.readers.pictures import LabelError, Pictures
 from advgeom.tools.detect.lines import conversions, counts
 
@@ -75,17 +76,31 @@ def read_headers(pictures: Pictures) -> list[Header]:
 def read_pixels(
     pictures: Pictures, classifier: "Classifier", shape: tuple[int, ...], order: list[int], say: Say
 ) -> np.ndarray:
-    """The pictures at ``shape`` and in ``order``. ``say`` is told how many had to be converted."""
+    """The pictures at ``shape`` and in ``order``. ``say`` is told of conversions and repeats."""
     with reading(pictures.path):
         check_size(len(order) * math.prod(shape))
     images = np.empty((len(order), *shape), np.uint8)
     converted = 0
+    names = {}
     for row, picture in zip(np.argsort(order), pictures, strict=True):
         images[row] = classifier.pixels(picture.image, shape)
+        names[row] = picture.name
         if conversions(picture.image, shape):
             converted += 1
     for line in counts(pictures, len(images), converted, shape):
         say(line)
+
+    from advgeom.vision.inference import NotFinite, logits  # this imports torch
+
+    try:
+        logits(classifier, images)
+    except NotFinite as error:
+        raise ValueError(
+            f"the model gives NaN or an infinite value for {names[error.args[0]]} in "
+            f"{pictures.path}: remove that image, or correct the model"
+        ) from error
+    if repeats := len(images) - len(distinct_rows(images)):
+        say(f"repeats of another image, which are left out: {repeats}")
     return images
 
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -18,7 +17,7 @@ from advgeom._torch import one_line, usable
 from advgeom.data.images import fitted
 from advgeom.store import model_fingerprint
 from advgeom.vision.class_names import ClassNames
-from advgeom.vision.inference import class_logits
+from advgeom.vision.inference import class_logits, export_advice, set_evaluation_mode
 
 Shape = tuple[int, ...]
 
@@ -29,7 +28,7 @@ def named_module(reference: str) -> nn.Module:
     if callable(found) and not isinstance(found, nn.Module):
         try:
             found = found()
-        except Exception as error:  # the user's code can raise anything
+        except (Exception, SystemExit) as error:  # the user's code can raise anything
             raise ValueError(
                 f"{reference} is no torch module, and calling it with no arguments gives none: "
                 f"{one_line(error)}"
@@ -58,18 +57,18 @@ class OwnClassifier(nn.Module):
         self.classes: list[str] = []
         """Known after :meth:`adopt`."""
         self._probe_logits: np.ndarray = np.empty(0)
+        set_evaluation_mode(network)
         self.to(device).eval()
-        with suppress(NotImplementedError):  # a program from torch.export has its mode built in
-            network.eval()
         for weight in self.parameters():  # TorchScript has no requires_grad_
             weight.requires_grad = False
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         try:
             return self.network(x)
-        except Exception as error:  # the user's code can raise anything
+        except (Exception, SystemExit) as error:  # the user's code can raise anything
             shape = " × ".join(map(str, x.shape[1:]))
-            raise ModelFails(f"{self.name} fails on {shape} images: {one_line(error)}") from error
+            cause = one_line(error) + export_advice(self.network)
+            raise ModelFails(f"{self.name} fails on {shape} images: {cause}") from error
 
     def train(self, mode: bool = True) -> Self:
         """The network stays in evaluation mode."""

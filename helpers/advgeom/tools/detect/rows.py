@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from advgeom.vision import CalibratedDetector
 
 CHUNK = 64  # images that are scored and stored together
+NOT_FINITE = "the model gives NaN or an infinite value for it"
 
 
 class Row(NamedTuple):
@@ -56,15 +57,22 @@ def scored(
     workers: Workers,
 ) -> Iterator[tuple[Row, np.ndarray | None]]:
     """Each entry's row, in order, and the pixels that were scored."""
-    from advgeom.store import StoredFunction  # this imports pandas
+    from advgeom.store import StoredFunction  # these import pandas and torch
+    from advgeom.vision.inference import NotFinite
 
     examine = StoredFunction(store, detector.examine)
 
-    def findings_of(chunk: list[Converted]) -> list[tuple]:
-        examine.store.seconds.clear()  # nothing reports them, and they would grow with the input
-        readable = [image.pixels for image in chunk if image.pixels is not None]
-        columns = examine(np.stack(readable)) if readable else ()
+    def findings_for(images: list[np.ndarray]) -> list[tuple | None]:
+        try:
+            columns = examine(np.stack(images)) if images else ()
+        except NotFinite as error:
+            (row,) = error.args
+            return [*findings_for(images[:row]), None, *findings_for(images[row + 1 :])]
         return list(zip(*(column.tolist() for column in columns), strict=True))
+
+    def findings_of(chunk: list[Converted]) -> list[tuple | None]:
+        examine.store.seconds.clear()  # nothing reports them, and they would grow with the input
+        return findings_for([image.pixels for image in chunk if image.pixels is not None])
 
     # Each picture is converted as it is read, so that only one is ever held at its full size.
     converted = (_converted(entry, classifier, detector.shape_) for entry in entries)
@@ -73,8 +81,10 @@ def scored(
         for image in chunk:
             if image.pixels is None:
                 yield Row(image.name, note=image.note), None
+            elif finding := next(remaining):
+                yield _row(image, finding, classifier.classes, level), image.pixels
             else:
-                yield _row(image, next(remaining), classifier.classes, level), image.pixels
+                yield Row(image.name, note=NOT_FINITE), None
 
 
 def _converted(
@@ -83,7 +93,7 @@ def _converted(
     from advgeom.tools.detect.models import own_class  # this imports torch
 
     if isinstance(entry, Unreadable):
-        return Converted(entry.name, entry.message)
+        return Converted(entry.name, entry.cause)
     name, _, image = entry
     pixels = classifier.pixels(image, shape)
     return Converted(name, conversions(image, shape), pixels, own_class(classifier, image, shape))

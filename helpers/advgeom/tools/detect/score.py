@@ -64,9 +64,16 @@ def score_files(
         examples = scored(shown, detector, classifier, level, Store(progress), workers)
         rows = (batch.counted(row, pixels) for row, pixels in examples)
         write_csv(drafts / out.name, COLUMNS, rows)
+        if not batch.images:
+            first, _ = batch.unscored.kept[0]
+            raise ValueError(
+                f"no image in {pictures.path} can be scored. "
+                f"The first is {first.image}: {first.note}"
+            )
+        source = without_folders(pictures.path)
         facts = report.Facts(
-            source=without_folders(pictures.path),
-            read=pictures.description,
+            source=source,
+            read=[line.replace(str(pictures.path), source) for line in pictures.description],
             model=without_folders(model),
             detector=without_folders(saved),
             shape=detector.shape_,
@@ -93,9 +100,9 @@ def _check_level(level: float, calibration: int, saved: Path) -> None:
 
 
 def _findings(batch: "Batch", has_harmless: bool) -> Iterator[str]:
-    if batch.unreadable.count:
-        first, _ = batch.unreadable.kept[0]
-        yield f"unreadable, and not scored: {batch.unreadable.count} files, such as {first.image!r}"
+    if batch.unscored.count:
+        first, _ = batch.unscored.kept[0]
+        yield f"not scored: {batch.unscored.count} files, such as {first.image!r}: {first.note}"
     yield f"flagged: {batch.flagged.count}, at a false-alarm rate of {batch.level:g}"
     if has_harmless:
         yield "  a flag means that the model's answer looks manipulated"
@@ -103,7 +110,7 @@ def _findings(batch: "Batch", has_harmless: bool) -> Iterator[str]:
         yield "  this detector tolerates no change, so a flag may mean an attack or any other edit"
     if batch.unlike is not None:
         yield f"unlike the calibration images: {batch.unlike}"
-    elif batch.images:
+    else:
         yield "unlike the calibration images: not known until `advgeom detect calibrate` is run"
     for warning in batch.warnings():
         yield f"warning: {warning}"

@@ -14,15 +14,16 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from advgeom import _checks as check
-from advgeom._torch import evaluating
 from advgeom.vision.inference import (
     as_bytes,
     as_tensor,
     batches,
     class_logits,
     differentiating,
+    evaluating,
     predict,
 )
+from advgeom.vision.sanity import require_deterministic
 
 OnBatch = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """A function of a batch of float images and their labels."""
@@ -42,6 +43,7 @@ def attack(model: nn.Module, images: ArrayLike, labels: ArrayLike, perturb: OnBa
     """Check the arguments, ``perturb`` each batch, round it to 8 bits, and judge the result."""
     clean = as_bytes(images)
     clean_logits = class_logits(model, clean)
+    require_deterministic(model, clean)
     count, classes = clean_logits.shape
     truth = check.classes("labels", labels, count, classes)
 

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from advgeom._checks import untensored
 from advgeom.vision.attacks.base import Attacked, attack
 
 Corruption = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -22,7 +23,7 @@ def corrupt(
 ) -> Attacked:
     """Make a change, and see where it happens to fool the model."""
     rng = np.random.default_rng(seed)
-    return attack(model, images, labels, lambda x, _: torch.tensor(change(x.cpu().numpy(), rng)))
+    return attack(model, images, labels, lambda x, _: torch.tensor(change(untensored(x), rng)))
 
 
 def frequency(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:

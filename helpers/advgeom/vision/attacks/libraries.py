@@ -23,7 +23,7 @@ from advgeom.vision.attacks.base import (
     whole_levels,
 )
 from advgeom.vision.attacks.losses import Loss, Tempered, with_gradient
-from advgeom.vision.inference import logit_margin
+from advgeom.vision.inference import evaluating, logit_margin
 
 MOST_TARGETS = 9  # the rival classes that standard AutoAttack aims at
 DLR_CLASSES = 4  # the targeted DLR loss, which APGD-T climbs, reads the four largest logits
@@ -127,14 +127,23 @@ def ddn(model: nn.Module, images: ArrayLike, labels: ArrayLike, steps: int) -> A
 
 
 def spatial(model: nn.Module, images: ArrayLike, labels: ArrayLike) -> Attacked:
-    """The first to fool the model in a 5 × 5 × 5 grid of rotations to 30° and shifts to 10%."""
+    """The first to fool the model in a 5 × 5 × 5 grid of rotations and shifts.
+
+    The rotations reach 30°, and the shifts along each axis reach 10% of the width.
+    """
 
     @torch.no_grad()
     def perturb(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        search = foolbox.attacks.SpatialAttack(max_translation=0.1 * x.shape[-1], max_rotation=30)
+        # Foolbox distorts an image that is not square, so it is given one with a black border.
+        height, width = x.shape[2:]
+        across, down = max(height - width, 0), max(width - height, 0)
+        left, top = across // 2, down // 2
+        pad = nn.ZeroPad2d((left, across - left, top, down - top))
+        crop = nn.ZeroPad2d((-left, left - across, -top, top - down))
+        search = foolbox.attacks.SpatialAttack(max_translation=0.1 * width, max_rotation=30)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.meshgrid")  # about Foolbox's own code
-            return search.run(_wrapped(model, x), x, y)
+            return crop(search.run(_wrapped(nn.Sequential(crop, model), x), pad(x), y))
 
     return _against_predictions(model, images, labels, perturb)
 
@@ -152,7 +161,8 @@ class _Rounding(nn.Module):
 
 
 def _wrapped(model: nn.Module, x: torch.Tensor) -> foolbox.PyTorchModel:
-    return foolbox.PyTorchModel(model.eval(), bounds=(0, 1), device=x.device)
+    with evaluating(model):  # or Foolbox warns of our wrappers, which have no mode that matters
+        return foolbox.PyTorchModel(model, bounds=(0, 1), device=x.device)
 
 
 def _against_predictions(

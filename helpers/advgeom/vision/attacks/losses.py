@@ -16,13 +16,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from advgeom import _checks as check
-from advgeom._torch import evaluating
 from advgeom.vision.inference import (
     as_bytes,
     as_tensor,
     batches,
     class_logits,
     differentiating,
+    evaluating,
     logit_margin,
 )
 

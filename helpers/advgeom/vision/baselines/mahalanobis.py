@@ -23,7 +23,7 @@ class Mahalanobis:
 
     def __init__(self, features: ArrayLike, labels: ArrayLike) -> None:
         features = check.array("features", features, None, None)
-        labels = check.array("labels", labels, len(features))
+        labels = check.array("labels", check.labels("labels", labels, len(features)))
         classes, indices = np.unique(labels, return_inverse=True)
         self._means = np.stack([features[labels == label].mean(axis=0) for label in classes])
         residuals = features - self._means[indices]

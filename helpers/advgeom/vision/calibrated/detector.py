@@ -14,6 +14,7 @@ from advgeom import _checks as check
 from advgeom import defaults
 from advgeom._checks import Arrays, Floats
 from advgeom.data import changes
+from advgeom.data.images import distinct_rows, pixel_hashes
 from advgeom.store import model_fingerprint
 from advgeom.theory import conformal
 from advgeom.vision.calibrated import stages, storage
@@ -22,7 +23,15 @@ from advgeom.vision.calibrated.model_check import checked_answers
 from advgeom.vision.calibrated.novelty import Novelty
 from advgeom.vision.calibrated.training_attacks import DESCRIPTIONS
 from advgeom.vision.hub import preparation_of, with_preparation
-from advgeom.vision.inference import as_bytes, as_module, batches, logits
+from advgeom.vision.inference import (
+    NotFinite,
+    as_bytes,
+    as_module,
+    batches,
+    logits,
+    unchecked_outputs,
+)
+from advgeom.vision.sanity import require_deterministic
 
 FEWEST = 200  # images to fit on
 PROBE_STRIDES = (0, 1, 7, 97)  # grey levels from one pixel to the next: from black to near noise
@@ -91,6 +100,8 @@ class CalibratedDetector:
         """Learn from at least 200 clean images **that the model was not trained on**.
 
         A random half is changed and attacked, to train the score. The other half calibrates it.
+        Repeated images count once. The model is refused if it is not deterministic, or if it gives
+        nearly every image one class and no labels show that this is right.
 
         Args:
             images: Bytes, or floats in [0, 1].
@@ -100,15 +111,18 @@ class CalibratedDetector:
                 name. It can show progress, keep the results, or share the steps out.
         """
         images = as_bytes(images)
+        distinct = distinct_rows(images)
         needed = max(FEWEST, 2 * conformal.least_calibration(self.false_alarm))
-        if len(images) < needed:
+        if len(distinct) < needed:
             raise ValueError(
-                f"{len(images)} images are too few: false alarms of {self.false_alarm:g} need "
-                f"{needed}, since half are kept for calibration"
+                f"{len(distinct)} distinct images are too few: false alarms of "
+                f"{self.false_alarm:g} need {needed}, since half are kept for calibration"
             )
-        calibration_rows, training_rows = divide(len(images), self.seed)
-        answers = checked_answers(self.model, images, labels)
-        y = answers if self.harmless or labels is None else check.array("labels", labels)
+        calibration_rows, training_rows = (
+            distinct[half] for half in divide(len(distinct), self.seed)
+        )
+        answers, classes = checked_answers(self.model, images, labels, distinct)
+        y = answers if self.harmless else classes
         training, held_out = images[training_rows], images[calibration_rows]
 
         design = stages.design(self.harmless)
@@ -136,6 +150,7 @@ class CalibratedDetector:
             for attack, name in zip(attacks, self_test, strict=True)
         }
         self.shape_ = images.shape[1:]
+        self.training_hashes_ = np.sort(pixel_hashes(training))
         self._weights = model_fingerprint(self.model)
         self._probe_logits = self._probe()
         return self
@@ -155,8 +170,15 @@ class CalibratedDetector:
         return counts
 
     def calibrate(self, images: ArrayLike) -> Self:
-        """Calibrate afresh on other clean images, as when the camera or the compression changes."""
+        """Calibrate afresh on other clean images, as when the camera or the compression changes.
+
+        Repeated images count once. Those that the score learned from are left out, because they
+        score too low. A detector that was fitted before format 4 cannot recognise them.
+        """
         images = self._checked(images)
+        logits(self.model, images)  # so that an image that gives NaN is named by the caller's index
+        images = images[distinct_rows(images)]
+        images = images[~np.isin(pixel_hashes(images), self.training_hashes_)]
         self._require_calibration(len(images))
         plan = stages.Plan(self.features_, self.harmless, self.seed)
         self._calibrate([joined(compute()) for compute in plan.calibration(images).values()])
@@ -165,7 +187,12 @@ class CalibratedDetector:
     def examine(self, images: ArrayLike) -> Findings:
         """All that the detector finds, at the cost of any one part of it."""
         images = self._checked(images)
-        parts = [self._examine(images[rows]) for rows in batches(images)]
+        parts = []
+        for rows in batches(images):
+            try:
+                parts.append(self._examine(images[rows]))
+            except NotFinite as error:
+                raise NotFinite(rows.start + error.args[0]) from None
         return Findings(*map(np.concatenate, zip(*parts, strict=True)))
 
     def scores(self, images: ArrayLike) -> Floats:
@@ -207,6 +234,7 @@ class CalibratedDetector:
             "attacks": self._attacks,
             "reply": self._probe_logits,
             "filters": self.features_.filters,
+            "training hashes": self.training_hashes_,
         }
         arrays |= vars(self.score_) | self.novelty_.arrays()
         saved = storage.Saved(arrays, self._weights, preparation_of(self.model), self.harmless)
@@ -232,6 +260,7 @@ class CalibratedDetector:
         self.novelty_ = Novelty.from_arrays(arrays)
         self._attacks = arrays["attacks"]
         self.shape_ = tuple(arrays["shape"].tolist())
+        self.training_hashes_ = arrays["training hashes"]
         self._weights = weights
         self._probe_logits = arrays["reply"]
         drift = np.linalg.norm(self._probe() - self._probe_logits)
@@ -265,11 +294,13 @@ class CalibratedDetector:
     def _probe(self) -> Floats:
         """The model's logits for fixed patterns, which show a change in its preprocessing."""
         ramp = np.arange(np.prod(self.shape_)).reshape(self.shape_)
-        patterns = np.stack([ramp * stride % 256 for stride in PROBE_STRIDES])
+        patterns = np.stack([ramp * stride % 256 for stride in PROBE_STRIDES]).astype(np.uint8)
         model = self.model
         if preparation_of(model) == "done":  # a change in how it was done must show too
             model = with_preparation(model, "processor")
-        return logits(model, patterns.astype(np.uint8))
+        require_deterministic(model, patterns[::-1])  # the least plain pattern first
+        # A model that divides by an image's contrast gives NaN for the black pattern.
+        return np.nan_to_num(unchecked_outputs(model, patterns), posinf=0, neginf=0)
 
     def _require_fit(self) -> None:
         if not self.shape_:
@@ -280,7 +311,8 @@ class CalibratedDetector:
         if count < needed:
             raise ValueError(
                 f"{count} calibration images are too few: "
-                f"false alarms of {self.false_alarm:g} need {needed}"
+                f"false alarms of {self.false_alarm:g} need {needed}, not counting repeats or "
+                "images that the detector learned from"
             )
 
 

@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from advgeom._checks import Floats
-from advgeom._torch import evaluating
-from advgeom.vision.inference import as_tensor, batches, finite, logit_margin
+from advgeom.vision.inference import as_tensor, batches, evaluating, finite, logit_margin
 
 SMALLEST = 12  # pixels on a side, so that no ring is empty
 RINGS = (0.001, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 2)  # as shares of the highest frequency

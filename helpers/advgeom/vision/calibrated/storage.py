@@ -2,6 +2,7 @@
 
 Format 2 adds to the header how a Hub classifier prepared its images. In format 1 it showed its
 network the whole image. Format 3 adds the harmless changes, of which earlier detectors had none.
+Format 4 adds a hash of each image that the score learned from.
 """
 
 from pathlib import Path
@@ -17,7 +18,7 @@ from advgeom.vision.calibrated.training_attacks import ATTACKS
 from advgeom.vision.hub import Preparation
 
 KIND = "advgeom detector"
-FORMAT = 3
+FORMAT = 4
 UNKNOWN_KIND = "an attack"  # numbered -1
 
 
@@ -67,6 +68,7 @@ def read(path: Path) -> Saved:
         raise ValueError(f"cannot read the detector {path}: {error}") from error
     if int(header["format"]) < 3:
         arrays["attacks"] = _learned_attacks(arrays["weights"])
+    arrays.setdefault("training hashes", np.empty(0, np.uint64))  # before format 4
     preparation = "whole" if header["format"] == "1" else header["preparation"]
     harmless = header.get("harmless", "").split()
     return Saved(arrays, header["model"], cast(Preparation, preparation), tuple(harmless))

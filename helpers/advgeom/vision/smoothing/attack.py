@@ -6,9 +6,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from advgeom import _checks as check
-from advgeom._torch import evaluating
 from advgeom.vision.attacks.gradient import TRAVEL
-from advgeom.vision.inference import as_bytes, as_tensor, class_logits, differentiating
+from advgeom.vision.inference import as_bytes, as_tensor, class_logits, differentiating, evaluating
 from advgeom.vision.smoothing.detector import SmoothingDetector
 
 COPIES = 32  # noisy copies behind each gradient

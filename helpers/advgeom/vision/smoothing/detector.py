@@ -9,10 +9,9 @@ from torch import nn
 
 from advgeom import _checks as check
 from advgeom._checks import Floats
-from advgeom._torch import evaluating
 from advgeom.data.images import as_images
 from advgeom.theory.smoothing import certified_distance, radius_bound
-from advgeom.vision.inference import as_module, as_tensor, batches, class_logits
+from advgeom.vision.inference import as_module, as_tensor, batches, class_logits, evaluating
 
 Votes = NDArray[np.int64]
 """For each image, how many of its noisy copies went to each class. The answer has the most."""
