@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from advgeom.readers.labels import LabelTable
 from advgeom.readers.pictures import Pictures
 
 LABELS = {"a.png": "cat", "b.1.png": "dog", "é.jpg": "cat"}
@@ -107,3 +108,9 @@ def test_options_that_would_be_ignored_are_refused(flat):
     np.save(array := flat / "a.npy", np.zeros((1, 9, 9), np.uint8))
     with pytest.raises(ValueError, match="is a table"):
         labels(Pictures(array, table(flat, "label\ncat\n")))
+
+
+def test_a_table_without_rows_is_refused_at_once(tmp_path):
+    (tmp_path / "labels.csv").write_text("filename,label\n")
+    with pytest.raises(ValueError, match="has no rows"):
+        LabelTable(tmp_path / "labels.csv", None, None, None)

@@ -11,13 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from advgeom.readers.texts import entries_of, read_texts, text_table
+from advgeom.readers.texts import entries_of, text_table
 
 # The characters and words that mean something to a reader.
 PIECES = [*"ab1 ,;\t|\"'\n@=#é€", "text", "Comment", "label", "NA", "😀", "Sales rose."]
 TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join).map(str.strip)
 ROWS = st.lists(st.tuples(TEXTS, st.sampled_from(["up", "down", "0"])), min_size=1, max_size=5)
 HEADER = ("text", "label")
+
+
+def read_texts(path, **options):
+    return entries_of(text_table(path, **options))
 
 
 def with_csv(**options):

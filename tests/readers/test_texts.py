@@ -1,14 +1,20 @@
+import bz2
 import csv
+import gzip
 import io
 import json
+import lzma
 import os
 import zipfile
 from pathlib import Path
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from advgeom.readers.texts import collapse, entries_of, read_paraphrases, read_texts, text_table
+from advgeom.readers.texts import collapse, entries_of, read_paraphrases, text_table
+from advgeom.tools.export import write_csv
 
 SAMPLES = Path(__file__).parent / "samples"
 ROWS = [
@@ -44,6 +50,10 @@ def repacked(content, change):
             if part is not None:
                 archive.writestr(name, part)
     return changed.getvalue()
+
+
+def read_texts(path, **options):
+    return entries_of(text_table(path, **options))
 
 
 def description(path, **options):
@@ -195,6 +205,7 @@ def test_a_sample_is_read(name, options, texts, labels):
         ("stray-quotes.tsv", {}, "line 2 joins 3 lines"),
         ("cyrillic-1251.csv", {}, "--encoding"),
         ("mac-roman.csv", {}, "--encoding"),
+        ("pairs.csv", {}, "pairs are not supported"),
         ("mac-roman.csv", {"encoding": "utf-8"}, "not utf-8 throughout"),
         ("mac-roman.csv", {"encoding": "runes"}, "no encoding is called 'runes'"),
     ],
@@ -205,11 +216,11 @@ def test_a_sample_is_refused(name, options, message):
 
 
 def test_the_description_names_the_encoding_the_columns_and_each_row_skipped(read, tmp_path):
-    content = 'Café report\n\n,text,text_pair\n0,"two\nlines",x\n,text,text_pair\n1,cut'
+    content = 'Café report\n\n,text,shop\n0,"two\nlines",x\n,text,shop\n1,cut'
     assert read("a.csv", content) == [("two\nlines", ""), ("cut", "")]
     assert description(tmp_path / "a.csv") == [
         "read a.csv (utf-8, commas): 2 rows; texts from column 'text'; no labels; "
-        "columns ignored: 1, 'text_pair'",
+        "columns ignored: 1, 'shop'",
         "rows skipped as a title (to keep them, give --column a position, such as 1): "
         "1, from line 1",
         "blank rows skipped: 1, from line 2",
@@ -310,6 +321,7 @@ def test_a_column_can_be_named(read):
     ("name", "content", "message"),
     [
         ("a.csv", "", "has no texts"),
+        ("a.json", "", "has no texts"),
         ("a.csv", "text,label\n", "has no texts"),
         ("a.csv", "body,tone\nup,positive\n", "no column is headed 'text'.*--column"),
         ("a.csv", "text,label\nup,x\nup, and up,x\n", "line 3 has more cells"),
@@ -329,7 +341,7 @@ def test_a_column_can_be_named(read):
         ("a.csv", 'text,label\n"So, so",x\n"Best,x\nIt fell.,y\n15",z\n', "line 3 joins 3 lines"),
         ("a.tsv", 'text\tlabel\n"Best yet\t\nIt is 15"\tz\n', "joins 2 lines"),
         ("a.csv", "1,up,image\n2,down,text\n3,down,text\n", "by position"),
-        ("a.csv", table().encode().replace("é".encode(), b"\xe9"), "mixes two encodings"),
+        ("a.csv", table().encode().replace("é".encode(), b"\xe9"), "not utf-8 throughout"),
         ("a.jsonl", '[\n"a"\n]', "line 1 is not valid JSON.*the name .json"),
         ("a.csv", "```csv\ntext\nup\n```\n", "markup '```'"),
         ("a.csv", "<!DOCTYPE html>\n<p>Not found</p>\n", "markup"),
@@ -337,7 +349,13 @@ def test_a_column_can_be_named(read):
         ("a.json", '{"text": "up", "text": "down"}', "the key 'text' twice"),
         ("a.json", '{"columns": ["text"], "data": [["a", "b"]]}', "more or fewer values"),
         ("a.json", '{"text": "About", "data": [{"body": "up"}]}', "no column is headed 'text'"),
-        ("a.csv.gz", b"\x1f\x8b\x08\0", "unpack it"),
+        ("a.csv.gz", b"\x1f\x8b\x08\0", "not a readable .gz file"),
+        ("a.tar.gz", gzip.compress(b"a", mtime=0), "inside a .tar file: unpack it"),
+        ("a.csv", gzip.compress(b"a", mtime=0), "not a text file.*gzip: unpack it"),
+        ("a.csv", b"text\nup\0\0\0\n", "line 2 has a zero byte"),
+        pytest.param("a.csv", "\ufefftext\nup" + "\0" * 512, "a zero byte", id="sector"),
+        ("a.xlsx", b"PK", "not a readable xlsx"),
+        ("a.parquet", b"PAR1\x15 cut short", "not a readable Parquet"),
         ("a.json", '[["up", 1]]', "line 1 is a list.*by position"),
         ("a.xlsx", b"PK\x03\x04 cut short", "not a readable xlsx"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "save it as xlsx"),
@@ -360,19 +378,144 @@ def test_a_guess_at_windows_1252_is_shown(read, tmp_path):
     assert len(description(tmp_path / "a.csv", encoding="cp1252")) == 1
 
 
-@pytest.mark.parametrize("text", ["L'Oréal", "©2024 Acme", "Škoda sales rose"])
-def test_a_file_that_reads_alike_in_two_encodings_is_not_refused(read, text):
-    assert read("a.csv", table(rows=[(text, "a")]).encode("cp1252")) == [(text, "a")]
+@pytest.mark.parametrize("rows_before", [0, 5000])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+@pytest.mark.parametrize("text", ["The “CAFÉ” closed.", "“CAFÉ”", "L'Oréal", "©2024 Acme"])
+def test_the_first_accent_may_come_early_or_late(read, text, encoding, rows_before):
+    rows = [(TEXTS[0], "up")] * rows_before + [(text, "down")]
+    assert read("a.csv", table(rows=rows).encode(encoding)) == rows
+
+
+def test_utf8_is_known_wherever_the_sample_cuts_a_character(read):
+    for length in range(200):
+        text = "a" * length + "😀é" + " and so on" * 7 + "€"
+        assert read("a.txt", text) == [(text, "")]
+
+
+def test_an_uncertain_encoding_is_refused_with_a_remedy_that_works(read):
+    content = table(rows=[("Škoda sales rose", "a")]).encode("cp1252")
+    with pytest.raises(ValueError, match=r"uncertain.*--encoding cp1252"):
+        read("a.csv", content)
+    assert read("a.csv", content, encoding="cp1252") == [("Škoda sales rose", "a")]
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8"])
+@pytest.mark.parametrize("header", [["text"], ["text", "label"]])
+def test_our_own_table_is_read_back_with_a_nul(tmp_path, header, encoding):
+    texts = ["up\0down", "\0", "so,\0\0 so"]
+    write_csv(tmp_path / "a.csv", header, [[text, "x"][: len(header)] for text in texts])
+    assert [entry.text for entry in read_texts(tmp_path / "a.csv", encoding=encoding)] == texts
+
+
+def test_a_nul_without_a_byte_order_mark_is_read_with_the_remedy(read):
+    assert read("a.csv", "text\nup\0down\n", encoding="utf-8-sig") == [("up\0down", "")]
+
+
+def zipped(files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "XZ": lzma.compress}
+
+
+def test_every_form_gives_the_same_rows_when_compressed(read):
+    for name, form in FORMS.items():
+        content = form if isinstance(form, bytes) else form.encode()
+        for suffix, compress in COMPRESSORS.items():
+            assert read(f"{name}.{suffix}", compress(content)) == ROWS
+        files = {"data/": "", f"data/{name}": content, f"__MACOSX/data/._{name}": "\0"}
+        assert read("a.zip", zipped(files)) == ROWS
+
+
+@pytest.mark.parametrize("suffix", [*COMPRESSORS, "zip"])
+def test_a_compressed_file_that_is_cut_short_is_refused(read, suffix):
+    compress = COMPRESSORS.get(suffix, lambda content: zipped({"a.csv": content}))
+    whole = compress(table().encode())
+    for end in range(1, len(whole)):
+        with pytest.raises(ValueError, match="not a readable"):
+            read(f"a.csv.{suffix}", whole[:end])
+
+
+def test_an_archive_of_two_tables_is_refused(read):
+    with pytest.raises(ValueError, match="holds 2 files: unpack it"):
+        read("a.zip", zipped({"train.csv": table(), "test.csv": table()}))
+
+
+def parquet(columns, **features):
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})} if features else None
+    pq.write_table(pa.table(columns, metadata=metadata), content := io.BytesIO(), row_group_size=99)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.binary(), pa.dictionary(pa.int8(), pa.string())])
+def test_parquet(read, tmp_path, kind):
+    texts, labels = zip(*ROWS * 100, strict=True)
+    content = parquet({"idx": range(300), "sentence": pa.array(texts, kind), "label": labels})
+    assert read("a.parquet", content) == read("a.pq", content, column=2) == ROWS * 100
+    assert description(tmp_path / "a.parquet") == [
+        "read a.parquet (Parquet): 300 rows; texts from column 'sentence'; "
+        "labels from column 'label'; columns ignored: 'idx'"
+    ]
+
+
+def test_the_hubs_class_numbers_are_read_as_the_names_that_the_file_gives(read, tmp_path):
+    columns = {"text": ["up", "down", "flat", None], "label": [1, 0, -1, None]}
+    content = parquet(columns, label={"names": ["neg", "pos"], "_type": "ClassLabel"})
+    assert read("a.parquet", content) == [("up", "pos"), ("down", "neg"), ("flat", ""), ("", "")]
+    assert "--label-column label_number" in description(tmp_path / "a.parquet")[1]
+    numbered = read("a.parquet", content, label_column="label_number")
+    assert [label for _, label in numbered] == ["1", "0", "", ""]
+    assert [label for _, label in read("a.parquet", parquet(columns))] == ["1", "0", "-1", ""]
+
+
+def test_parquet_with_lists_of_paraphrases_or_without_texts(read):
+    content = parquet({"text": ["It rose."], "paraphrases": [["It grew.", "Up."]]})
+    assert read("a.parquet", content, read_paraphrases) == {"It rose.": ["It grew.", "Up."]}
+    with pytest.raises(ValueError, match="no column is headed 'text'"):
+        read("a.parquet", parquet({"body": ["up"]}))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("question", "sentence"),
+        ("sentence1", "sentence2"),
+        ("Premise", "Hypothesis"),
+        ("question1", "question2"),
+        ("sentence_A", "sentence_B"),
+        ("#1 String", "#2 String"),
+        ("text", "text_pair"),
+    ],
+)
+def test_pairs_are_refused_unless_a_column_is_named(read, names):
+    row = ["Did it rise?", "It rose."]
+    columns = {name: [text] for name, text in zip(names, row, strict=True)}
+    files = {
+        "a.tsv": table("\t", names, [row]),
+        "a.csv": "My export\n\n" + table(",", names, [row]),
+        "a.jsonl": json.dumps(dict(zip(names, row, strict=True))),
+        "a.json": json.dumps(columns),
+        "a.xlsx": workbook(Data=[names, row]),
+        "a.parquet": parquet(columns),
+    }
+    for name, content in files.items():
+        with pytest.raises(ValueError, match=r"pairs are not supported.*--column"):
+            read(name, content)
+        assert read(name, content, column=names[1]) == [("It rose.", "")]
+
+
+def test_a_json_file_may_be_one_line_longer_than_a_line_of_csv(read):
+    texts = ["Sales rose. " * 1000 + "So."] * 1050
+    assert read("a.json", json.dumps(texts)) == [(text, "") for text in texts]
 
 
 def test_a_text_keeps_its_characters_and_still_finds_its_paraphrases(read):
     text = "The\xa0cafe\u0301 closed."
     assert read("a.txt", text) == [(text, "")]
     assert collapse(text) in read("a.json", '{"The café closed.": ["It shut."]}', read_paraphrases)
-
-
-def test_a_second_text_is_said_to_be_ignored():
-    assert description(SAMPLES / "pairs.csv")[0].endswith("columns ignored: 'text_pair'")
 
 
 def test_a_very_wide_table_and_a_very_long_line(read):
@@ -393,23 +536,19 @@ def test_a_missing_file_and_a_folder(tmp_path):
 def test_a_pipe_is_refused_since_it_can_be_read_only_once(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ValueError, match="a pipe"):
-        read_texts(tmp_path / "pipe")
-
-
-def test_a_file_that_starts_as_ascii_is_utf8_unless_told(read, monkeypatch):
-    monkeypatch.setattr("advgeom.readers.tables.SAMPLE", 10)
-    assert read("a.csv", table()) == read("a.csv", FORMS["cp1252.csv"], encoding="cp1252") == ROWS
-    with pytest.raises(ValueError, match=r"not utf-8 throughout.*--encoding"):
-        read("a.csv", FORMS["cp1252.csv"])
+        list(read_texts(tmp_path / "pipe"))
 
 
 @pytest.mark.parametrize(
-    ("limit", "name"), [("source.LONGEST_LINE", "a.txt"), ("json_files.LARGEST_JSON", "a.json")]
+    ("limit", "name"), [("text_files.LONGEST_LINE", "a.txt"), ("json_files.LARGEST_JSON", "a.json")]
 )
 def test_limits_on_size(read, monkeypatch, limit, name):
     monkeypatch.setattr(f"advgeom.readers.tables.{limit}", 10)
+    content = b'["a rather long text"]' if name == "a.json" else b"a rather long text"
     with pytest.raises(ValueError, match=r"more than 10 characters|use JSON Lines"):
-        read(name, '["a rather long text"]')
+        read(name, content)
+    with pytest.raises(ValueError, match=r"more than 10 characters|use JSON Lines"):
+        read(f"{name}.gz", gzip.compress(content))
 
 
 @pytest.mark.parametrize(
@@ -444,5 +583,7 @@ def test_a_file_without_paraphrases(read):
         read("a.csv", table(), read_paraphrases)
     with pytest.raises(ValueError, match="line 2 has a list written as one text"):
         read("a.csv", "text,paraphrases\nIt rose.,\"['It grew.', 'Up.']\"", read_paraphrases)
+    with pytest.raises(ValueError, match="line 3 has a paraphrase but no text"):
+        read("a.csv", "text,paraphrase\nIt rose.,It grew.\n,Up.", read_paraphrases)
     with pytest.raises(ValueError, match="has no paraphrases"):
         read("a.json", '{"It rose.": []}', read_paraphrases)

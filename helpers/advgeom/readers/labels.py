@@ -52,6 +52,8 @@ class LabelTable:
             self._by_path[parts].append(row)
             for ending in _endings(parts):
                 self._by_ending[ending].append(row)
+        if not self._unused:
+            raise ValueError(f"{path} has no rows: give each image a row, with its name and label")
 
     def label_of(self, image: PurePosixPath) -> str:
         """The label of the image at this path."""

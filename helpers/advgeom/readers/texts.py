@@ -13,6 +13,16 @@ TEXT = tuple(
     input""".split()
 )
 LABEL = ("label", "labels", "sentiment", "class", "category")
+PAIRS = (  # as GLUE and its like head them, without spaces and punctuation
+    *((f"{name}1", f"{name}2") for name in ("sentence", "sent", "question", "text")),
+    *((f"{name}a", f"{name}b") for name in ("sentence", "text")),
+    *((name, "hypothesis") for name in ("premise", "text", "sentence")),
+    *(("question", name) for name in ("sentence", "passage", "context")),
+    ("text", "textpair"),
+    ("claim", "evidence"),
+    ("query", "passage"),
+    ("1string", "2string"),
+)
 PARAPHRASES = ("paraphrases", "paraphrase")
 PRINTED_LIST = re.compile(r"""\[(?:['"].*['"])?\]""", re.DOTALL)  # as pandas writes one to CSV
 
@@ -32,7 +42,7 @@ def text_table(
     encoding: str | None = None,
 ) -> Table:
     """A file of texts and labels. A column is given by its name, or by its position from 1."""
-    texts = Column("texts", TEXT, "--column", _chosen(column))
+    texts = Column("texts", TEXT, "--column", _chosen(column), PAIRS)
     labels = Column("labels", LABEL, "--label-column", _chosen(label_column))
     return Table(path, texts, labels, encoding)
 
@@ -46,16 +56,6 @@ def entries_of(table: Table) -> Iterator[Entry]:
         yield Entry(line, string(text, where), string(label, where))
     if empty:
         raise ValueError(f"{table.path} has no texts")
-
-
-def read_texts(
-    path: str | Path,
-    column: str | int | None = None,
-    label_column: str | int | None = None,
-    encoding: str | None = None,
-) -> Iterator[Entry]:
-    """The texts of a CSV, TSV, xlsx, JSON, JSON Lines, plain or labelled file, in order."""
-    return entries_of(text_table(path, column, label_column, encoding))
 
 
 def paraphrase_table(
@@ -78,8 +78,11 @@ def paraphrases_of(table: Table) -> dict[str, list[str]]:
                 "give each paraphrase a row of its own, or save the table as JSON"
             )
         items = given if isinstance(given, list) else [given]
-        paraphrases = filter(None, (string(item, where) for item in items))
-        found.setdefault(collapse(string(text, where)), []).extend(paraphrases)
+        paraphrases = list(filter(None, (string(item, where) for item in items)))
+        original = collapse(string(text, where))
+        if paraphrases and not original:
+            raise ValueError(f"{where} has a paraphrase but no text: repeat the text on each row")
+        found.setdefault(original, []).extend(paraphrases)
     if not any(found.values()):
         raise ValueError(
             f"{table.path} has no paraphrases: it needs the columns 'text' and 'paraphrase'"

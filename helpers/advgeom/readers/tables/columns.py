@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 LONGEST_NAME = 1000  # characters; a survey's question can head a column
@@ -24,12 +24,14 @@ class Column:
         usual: The names that it may have, the best first.
         option: The command's option that chooses it, if there is one.
         chosen: That option's value: a name, or a position counted from 1.
+        pairs: The names of two columns that together are one input, of which this would be half.
     """
 
     holds: str
     usual: tuple[str, ...]
     option: str | None = None
     chosen: str | None = None
+    pairs: tuple[tuple[str, str], ...] = ()
 
     @property
     def position(self) -> int | None:
@@ -58,6 +60,17 @@ class Column:
         if self.position and 1 <= self.position <= len(header):
             return self.position - 1
         return None
+
+    def refuse_pairs(self, header: Iterable[str]) -> None:
+        """Refuse the header of a table of pairs, unless the user has chosen one of its columns."""
+        written = {key(name).replace(" ", ""): name for name in header}
+        for first, second in self.pairs:
+            if first in written and second in written and not self.chosen:
+                raise ValueError(
+                    f"the columns {written[first]!r} and {written[second]!r} hold pairs of texts, "
+                    "and pairs are not supported: to read one column alone, "
+                    f"name it with {self.option}"
+                )
 
     def missing(self) -> str:
         """Why this column was not found, and what to do."""

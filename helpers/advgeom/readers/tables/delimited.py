@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from advgeom.readers.tables.headers import HEAD, find_header, head_of, most, records
-from advgeom.readers.tables.source import LONGEST_LINE, Record, Row, Source
+from advgeom.readers.tables.source import Record, Row, Source
+from advgeom.readers.tables.text_files import LONGEST_LINE
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
-ONE_COLUMN = "\0"  # as a separator: no line has one, so each row is one cell
+ONE_COLUMN = "\ud800"  # as a separator: no decoded text has one, so each row is one cell
 SEPARATORS = {ONE_COLUMN: "one column", "\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 EVEN_ROWS = 5  # so many rows with the same number of cells are taken for a table
 QUOTED = re.compile(r'"[^"]*"')
@@ -22,7 +23,7 @@ Split = Callable[[str], tuple[str, str] | None]
 def read_delimited(source: Source) -> Iterator[Record]:
     """The records of a text file that is not JSON."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    is_table = source.path.suffix.lower() in TABLE_SUFFIXES
+    is_table = source.file.suffix in TABLE_SUFFIXES
     heads = {separator: _head(source, separator) for separator in SEPARATORS}
 
     headers = {}
@@ -36,7 +37,7 @@ def read_delimited(source: Source) -> Iterator[Record]:
         separator = max(headers, key=lambda separator: len(headers[separator].cells))
         return _table(source, separator, headers[separator])
 
-    first_lines = list(islice(filter(str.strip, source.lines()), HEAD))
+    first_lines = list(islice(filter(str.strip, source.file.lines()), HEAD))
     for form, split in {"fastText": _split_fasttext, "text@label": _split_phrasebank}.items():
         if most(map(split, first_lines)):
             return _lines(source, form, split)
@@ -63,7 +64,7 @@ def _rows(source: Source, separator: str, quoted: bool) -> Iterator[Row]:
     written: list[str] = []
 
     def lines() -> Iterator[str]:
-        for line in source.lines():
+        for line in source.file.lines():
             written.append(line)
             yield line
 
@@ -120,14 +121,11 @@ def _separator_without_header(heads: dict[str, list[Row]], is_table: bool, neede
 
 
 def _table(source: Source, separator: str, header: Row | None) -> Iterator[Record]:
-    source.form = f"{source.encoding}, {SEPARATORS[separator]}"
+    source.form = f"{source.file.encoding}, {SEPARATORS[separator]}"
     # Programs that write tabs, or one column, often quote nothing.
     quoted = separator not in ("\t", ONE_COLUMN) or _is_well_quoted(source, separator)
     rows = _unmerged(_rows(source, separator, quoted), separator)
-    try:
-        yield from records(_checked(rows, header, source), header, source)
-    except csv.Error as error:
-        raise ValueError(str(error)) from error
+    return records(_checked(rows, header, source), header, source)
 
 
 def _is_well_quoted(source: Source, separator: str) -> bool:
@@ -188,9 +186,9 @@ def _unmerged(rows: Iterable[Row], separator: str) -> Iterator[Row]:
 
 
 def _lines(source: Source, form: str, split: Split | None) -> Iterator[Record]:
-    source.form = f"{source.encoding}, {form}"
+    source.form = f"{source.file.encoding}, {form}"
     names = ("", "label") if split else ("",)
-    for number, line in enumerate(source.lines(), 1):
+    for number, line in enumerate(source.file.lines(), 1):
         if not line.strip():
             source.count("blank rows skipped", number)
             continue

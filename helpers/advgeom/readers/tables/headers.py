@@ -56,6 +56,7 @@ def _is_numbered_header(row: Row, below: Sequence[Row], source: Source) -> bool:
 
 
 def _is_header(row: Row, above: Sequence[Row], below: Sequence[Row], source: Source) -> bool:
+    source.main.refuse_pairs(row.cells)
     keys = set(map(key, set(row.cells)))
     names_other = not keys.isdisjoint(source.other.names)
     if keys.isdisjoint(source.main.names):

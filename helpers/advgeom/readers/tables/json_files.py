@@ -15,18 +15,25 @@ LARGEST_JSON = 10**8  # bytes
 
 def read_json(source: Source) -> Iterator[Record]:
     """The records of a JSON file. Outside JSON Lines, a record's line is its position."""
-    if source.path.suffix.lower() not in LINES_SUFFIXES:
-        if source.path.stat().st_size > LARGEST_JSON:
-            raise ValueError("a JSON file may have up to 100 MB: use JSON Lines, named .jsonl")
+    if source.file.suffix not in LINES_SUFFIXES:
+        with source.file.unpacked() as (_, file):
+            file.seek(LARGEST_JSON)
+            if file.read(1):
+                raise ValueError("a JSON file may have up to 100 MB: use JSON Lines, named .jsonl")
+        with source.file.text() as text:
+            document = text.read().removeprefix("\ufeff")
         try:
-            whole = _parse(source.path.read_text(source.encoding).removeprefix("\ufeff"))
+            whole = _parse(document) if document.strip() else []
         except json.JSONDecodeError as error:
             if error.msg != "Extra data":  # which would be JSON Lines under another name
-                raise ValueError(f"line {error.lineno} is not valid JSON: {error.msg}") from error
+                raise ValueError(
+                    f"line {error.lineno} is not valid JSON ({error.msg}): correct it, and remove "
+                    "any comments and trailing commas"
+                ) from error
         else:
-            source.form = f"{source.encoding}, JSON"
+            source.form = f"{source.file.encoding}, JSON"
             return _records(enumerate(_items(whole, source), 1), source)
-    source.form = f"{source.encoding}, JSON Lines"
+    source.form = f"{source.file.encoding}, JSON Lines"
     return _records(_lines(source), source)
 
 
@@ -44,7 +51,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _lines(source: Source) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(source.lines(), 1):
+    for number, line in enumerate(source.file.lines(), 1):
         try:
             if line.strip():
                 yield number, _parse(line)
@@ -81,6 +88,7 @@ def _items(whole: Any, source: Source) -> list[Any]:
     """The items of a JSON document, in whichever layout it has."""
     if not isinstance(whole, dict):
         return whole if isinstance(whole, list) else [whole]
+    source.main.refuse_pairs(whole)
     lists = {name: value for name, value in whole.items() if isinstance(value, list)}
     objects = {name: value for name, value in whole.items() if isinstance(value, dict)}
     tables = {name: rows for name, rows in lists.items() if rows and _are(dict, rows)}

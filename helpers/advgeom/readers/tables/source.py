@@ -1,15 +1,19 @@
-"""What the reader of each format is given, and what it gives back."""
+"""One pass through a file: the rows that a reader finds, the two columns taken, and the notes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from itertools import islice
 from typing import Any, NamedTuple
 
 from advgeom.readers.tables.columns import Column
+from advgeom.readers.tables.text_files import TextFile
 
-LONGEST_LINE = 10**7  # characters
+COLUMNS_LISTED = 10  # the most that a description names
+
+Listed = dict[str | int, None]
+"""An ordered set of columns, each by its name or else its position."""
 
 
 @dataclass
@@ -39,35 +43,77 @@ class Record(NamedTuple):
     values: Sequence[Any]
 
 
-@dataclass
 class Source:
-    """One pass through a file: the two columns that are wanted, and notes on what is found."""
+    """A file, the two columns that are wanted from it, and what this pass has found."""
 
-    path: Path
-    encoding: str
-    main: Column
-    other: Column
-    form: str = ""
-    notes: list[str] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
-    first_lines: dict[str, int] = field(default_factory=dict)
+    def __init__(self, file: TextFile, main: Column, other: Column) -> None:
+        self.file = file
+        self.main = main
+        self.other = other
+        self.form = ""
+        self.notes: list[str] = []
+        self._rows = 0
+        self._counts: Counter[str] = Counter()
+        self._first_lines: dict[str, int] = {}
+        self._used: dict[Column, Listed] = {main: {}, other: {}}
+        self._ignored: Listed = {}
 
     def count(self, kind: str, line: int) -> None:
         """Note one more row of a kind that the user should hear of."""
-        self.counts[kind] += 1
-        self.first_lines.setdefault(kind, line)
+        self._counts[kind] += 1
+        self._first_lines.setdefault(kind, line)
 
-    def lines(self) -> Iterator[str]:
-        """The lines of a text file. Every kind of line end becomes a line feed."""
-        with self.path.open(encoding=self.encoding) as file:
-            lines = iter(lambda: file.readline(LONGEST_LINE + 1), "")
-            for number, line in enumerate(lines, 1):
-                if len(line) > LONGEST_LINE:
-                    raise ValueError(f"line {number} has more than {LONGEST_LINE:,} characters")
-                if "\0" in line:
-                    raise ValueError(
-                        f"line {number} has a zero byte, so this is damaged, or not a text file, "
-                        "or needs another --encoding"
-                    )
-                # A byte-order mark starts each of several joined files, and Ctrl-Z ends one of DOS.
-                yield line.removeprefix("\ufeff").removesuffix("\x1a")
+    def select(self, records: Iterable[Record]) -> Iterator[tuple[int, Any, Any]]:
+        """Each record's line, and its values in the two columns."""
+        names = None
+        for record in records:
+            # A table's rows share one list of names, but the objects of a JSON file may differ.
+            if record.names is not names and record.names != names:
+                names = record.names
+                main, other = self._find(record)
+            values: dict[int | None, Any] = dict(enumerate(record.values))
+            for i, value in enumerate(record.values):
+                if i not in (main, other) and value != "":
+                    name = record.names[i] if i < len(record.names) else ""
+                    self._ignored[name or i + 1] = None
+            self._rows += 1
+            yield record.line, values.get(main), values.get(other)
+        if self._rows and self.other.chosen and not self._used[self.other]:
+            raise ValueError(self.other.missing())
+
+    def _find(self, record: Record) -> tuple[int, int | None]:
+        self.main.refuse_pairs(record.names)
+        main = self.main.find(record.names)
+        if main is None and not self.main.chosen and "" in record.names[:1]:
+            main = 0  # a plain line, or a column without a header
+        if main is None:
+            raise ValueError(f"on line {record.line}, {self.main.missing()}")
+        other = self.other.find(record.names)
+        if other == main:
+            if self.other.chosen:
+                raise ValueError(f"{self.other.option} gives the column of {self.main.holds}")
+            other = None
+        for column, i in ((self.main, main), (self.other, other)):
+            if i is not None:
+                self._used[column][record.names[i] or i + 1] = None
+        return main, other
+
+    def describe(self) -> list[str]:
+        """What was read, skipped and ignored, as lines for the user."""
+        parts = ["1 row" if self._rows == 1 else f"{self._rows:,} rows"]
+        for column, found in self._used.items():
+            used = f"{column.holds} from column {_listed(found)}"
+            parts.append(used if found else f"no {column.holds}")
+        parts.append(f"columns ignored: {_listed(self._ignored) or 'none'}")
+        counts = [
+            f"{kind}: {count:,}, from line {self._first_lines[kind]}"
+            for kind, count in self._counts.items()
+        ]
+        first = f"read {self.file.path.name} ({self.form}): {'; '.join(parts)}"
+        return [first, *self.notes, *counts]
+
+
+def _listed(columns: Listed) -> str:
+    shown = ", ".join(repr(column)[:80] for column in islice(columns, COLUMNS_LISTED))
+    more = len(columns) - COLUMNS_LISTED
+    return f"{shown} and {more:,} more" if more > 0 else shown

@@ -26,7 +26,7 @@ def read_workbook(source: Source) -> Iterator[Record]:
 
     Hidden sheets come last.
     """
-    with source.path.open("rb") as file:
+    with source.file.path.open("rb") as file:
         _check_archive(file)
         values = _open(file, computed=True)
         formulas = _open(file, computed=False)
