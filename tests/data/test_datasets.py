@@ -263,7 +263,7 @@ def test_exif_rotation_is_applied():
     [
         (b"<html>", "cannot read test"),
         (as_tar({"notes.txt": b""}), "no CLASS/IMAGE"),
-        (as_tar({"a/0.jpg": b"<html>"}), "a/0.jpg: it is not a JPEG"),
+        (as_tar({"a/0.jpg": b"<html>"}), "a/0.jpg: it is damaged, or is in no format"),
     ],
     ids=["not an archive", "no images", "not an image"],
 )

@@ -83,7 +83,8 @@ def test_an_attack_and_a_detector_share_their_forward_passes(classifier, data):
     with classifier.towers.vision_model.register_forward_hook(note):
         attacked = pgd(model, sources.images, sources.labels, steps=1)
         embeddings = [embed(model, images) for images in (sources.images, attacked.images)]
-    assert plain_passes == [2, 5, 5]  # a probe of the model, the clean images, and the attacked
+    # A probe of the gradient, the clean images, a probe of another batch, and the attacked images.
+    assert plain_passes == [2, 5, 2, 5]
     assert np.array_equal(attacked.images, expected.images)
     assert np.array_equal(embeddings[1], embed(classifier, attacked.images))
 
