@@ -223,6 +223,12 @@ def test_a_zero_shot_pipeline_answers_with_its_candidates(entailing, audited):
     audited(own, lambda texts: [row["labels"][0] for row in own(texts)])
 
 
+def test_a_model_of_pairs_is_not_shown_half_of_each(entailing, english, tmp_path):
+    (path := tmp_path / "a.csv").write_text("text,other\nthe bank grew,the bank fell\n")
+    with pytest.raises(ValueError, match="pairs are not supported"):
+        advgeom.audit(path, entailing, english[1], screen=True)
+
+
 def test_a_threshold_decides_as_it_does_in_predict(audited):
     inner = make_pipeline(CountVectorizer(), LogisticRegression())
     model = FixedThresholdClassifier(inner, threshold=0.9).fit(MORE, list("uuddud"))

@@ -38,6 +38,7 @@ class Table:
         self.main = main
         self.other = other
         self._file = TextFile(self.path, encoding)
+        self.has_other_columns = False
         self.description: list[str] = []
         """What the last complete pass read, skipped and ignored, as lines for the user."""
 
@@ -49,6 +50,7 @@ class Table:
             raise ValueError(f"{self.path}: {error.strerror or error}") from error
         except (ValueError, csv.Error, RecursionError) as error:
             raise ValueError(f"{self.path}: {error}") from error
+        self.has_other_columns = bool(source.ignored)
         self.description = source.describe()
 
 

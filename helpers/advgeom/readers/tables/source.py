@@ -56,7 +56,7 @@ class Source:
         self._counts: Counter[str] = Counter()
         self._first_lines: dict[str, int] = {}
         self._used: dict[Column, Listed] = {main: {}, other: {}}
-        self._ignored: Listed = {}
+        self.ignored: Listed = {}
 
     def count(self, kind: str, line: int) -> None:
         """Note one more row of a kind that the user should hear of."""
@@ -75,7 +75,7 @@ class Source:
             for i, value in enumerate(record.values):
                 if i not in (main, other) and value != "":
                     name = record.names[i] if i < len(record.names) else ""
-                    self._ignored[name or i + 1] = None
+                    self.ignored[name or i + 1] = None
             self._rows += 1
             yield record.line, values.get(main), values.get(other)
         if self._rows and self.other.chosen and not self._used[self.other]:
@@ -104,7 +104,7 @@ class Source:
         for column, found in self._used.items():
             used = f"{column.holds} from column {_listed(found)}"
             parts.append(used if found else f"no {column.holds}")
-        parts.append(f"columns ignored: {_listed(self._ignored) or 'none'}")
+        parts.append(f"columns ignored: {_listed(self.ignored) or 'none'}")
         counts = [
             f"{kind}: {count:,}, from line {self._first_lines[kind]}"
             for kind, count in self._counts.items()

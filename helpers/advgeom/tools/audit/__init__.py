@@ -16,7 +16,13 @@ from advgeom.readers.texts import (
     paraphrases_of,
     text_table,
 )
-from advgeom.tools.audit.rows import COLUMNS, check_numbering, table_rows, task_of
+from advgeom.tools.audit.rows import (
+    COLUMNS,
+    check_numbering,
+    check_single_texts,
+    table_rows,
+    task_of,
+)
 from advgeom.workers import Workers
 
 if TYPE_CHECKING:
@@ -86,10 +92,11 @@ def audit(
         chart: "soft-tokens" adds the flip budget in that chart of the paper's.
     """
     read: list[str] = []
+    source = None
     if isinstance(texts, Path):
-        file = text_table(texts, column, label_column, encoding)
-        entries = list(entries_of(file))
-        read += file.description
+        source = text_table(texts, column, label_column, encoding)
+        entries = list(entries_of(source))
+        read += source.description
     elif column is not None or label_column is not None:
         raise ValueError("column and label_column need texts to be the Path of a file")
     else:
@@ -120,6 +127,7 @@ def audit(
         multi_label=multi_label,
         chart=chart,
     )
+    check_single_texts(source, auditor.model)
     check_numbering(entries, auditor.model)
     for warning in auditor.warnings:
         warnings.warn(warning, stacklevel=2)

@@ -24,7 +24,14 @@ from advgeom.tools.audit.baseline import Baseline, read_baseline, replayed, with
 from advgeom.tools.audit.findings import read_facts, read_findings, write_findings
 from advgeom.tools.audit.results import write_results
 from advgeom.tools.audit.reviews import reviews_of
-from advgeom.tools.audit.rows import COLUMNS, Finding, check_numbering, table_rows, task_of
+from advgeom.tools.audit.rows import (
+    COLUMNS,
+    Finding,
+    check_numbering,
+    check_single_texts,
+    table_rows,
+    task_of,
+)
 from advgeom.tools.audit.summary import Summary
 from advgeom.tools.export import write_csv
 from advgeom.tools.outputs import Outputs, sha256
@@ -98,6 +105,7 @@ def audit_file(
         auditor = make_auditor()
         model = auditor.model
         say(f"classes: {', '.join(model.labels)}, as named by {model.origin}")
+        check_single_texts(texts, model)
         check_numbering(entries(), model)
         for warning in auditor.warnings:
             say(f"warning: {warning}")

@@ -28,6 +28,7 @@ PROBES = 8  # built-in sentences on which a model is tried
 ROUNDING = 0.02  # of a sum of probabilities, which a service may have cut to two places
 REPEATABLE = 1e-4  # how far two probabilities for one text may differ
 SMALLEST = 1e-15  # replaces a probability of 0, whose logarithm is infinite
+PAIR_CLASSES = {"entailment", "not_entailment", "not_equivalent", "not_duplicate"}
 
 Scores = dict[Any, float]
 """What a model gives one text, by the name or the number of each class."""
@@ -65,6 +66,7 @@ class Model:
     """Our own route through the same weights, which gives the margin and the flip budget."""
     reference: str | None = None
     """The ``module:name`` from which the model was imported, if it was."""
+    reads_pairs = False
     _classes: Sequence[Any] = ()
     _gives_logits = False
     _sums_to_one = True
@@ -280,6 +282,7 @@ class _Transformer(Model):
         config: Any = self._network.config
         with loading(name):
             labels = pretrained.class_names(config)
+        self.reads_pairs = not PAIR_CLASSES.isdisjoint(labels)
         self._classes = [config.id2label[number] for number in range(len(labels))]
         super().__init__(given, name, multi_label or pretrained.is_multi_label(config))
 

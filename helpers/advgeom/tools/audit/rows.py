@@ -12,6 +12,7 @@ from advgeom.readers.texts import Entry, collapse
 from advgeom.store import digest
 
 if TYPE_CHECKING:
+    from advgeom.readers.tables import Table
     from advgeom.tools.audit.model import Model
 
 COLUMNS = {
@@ -119,6 +120,15 @@ def witness_id(row: Finding) -> str:
     """
     parts = row["text"], row.get("witness") or row["rejected"], row.get("output", "")
     return "w" + digest(part.encode() for part in parts)[:ID_LENGTH]
+
+
+def check_single_texts(table: "Table | None", model: "Model") -> None:
+    """Refuse a model of pairs if the other text of each pair may be in a column that is unread."""
+    if table and table.has_other_columns and model.reads_pairs:
+        raise ValueError(
+            f"{model.name} classifies pairs of texts, and pairs are not supported: "
+            "give a function of one text, which supplies the other text itself"
+        )
 
 
 def check_numbering(entries: Iterable[Entry], model: "Model") -> None:
