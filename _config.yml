@@ -36,7 +36,6 @@ sphinx:
       - book/part2/detector
       - book/part2/accuracy
       - book/part1/clouds
-      - book/part3/crossover
     nb_merge_streams: true
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code

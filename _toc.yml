@@ -38,7 +38,6 @@ parts:
       - file: book/part3/calibrated
       - file: book/part3/tolerant
       - file: book/part3/provable
-      - file: book/part3/crossover
   - caption: Reference
     chapters:
       - file: book/reference/scorecard

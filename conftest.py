@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from functools import cache
 from unittest import mock
 
 import jupytext
@@ -11,17 +10,8 @@ from hypothesis import settings
 from jupyter_client.manager import KernelManager
 from nbval.plugin import IPyNbFile
 
-import forking
-
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
-
-
-@cache
-def fork_server(config):
-    server = forking.ForkServer(os.environ)
-    config.add_cleanup(server.close)
-    return server
 
 
 class Chapter(IPyNbFile):
@@ -40,8 +30,6 @@ class Chapter(IPyNbFile):
         if os.name == "posix":  # sockets in a folder, since two kernels can pick the same port
             manager.transport = "ipc"
             manager.ip = f"{self.sockets.name}/kernel"
-        if forking.wanted():
-            fork_server(self.config).serve(manager)
         return manager
 
     def teardown(self):

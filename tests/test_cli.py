@@ -14,6 +14,7 @@ from advgeom import cli, experiments
 from advgeom.claims import all_claims
 from advgeom.defaults import HARMLESS, TARGET
 from advgeom.experiments import Record, load_record
+from advgeom.experiments.registry import PAPER1_RECIPES
 
 
 def test_verify_prints_json(capsys):
@@ -68,7 +69,7 @@ def test_reproduce_writes_a_record(tmp_path, monkeypatch):
     for command in (["clouds"], ["paper1", "--scale", "paper"]):
         assert cli.main(["reproduce", *command, "--out", str(tmp_path)]) == 0
     names = {path.stem for path in tmp_path.glob("*.zip")}
-    assert names == {"clouds-quick", *experiments.PAPER1}
+    assert names == {"clouds-quick", *PAPER1_RECIPES}
 
 
 @pytest.mark.parametrize(

@@ -21,14 +21,12 @@ SECTIONS = {  # the pages that draw on each section of the glossary, by how thei
         "book/part1",
         "book/part3/audit",
         "book/part3/rewordings",
-        "book/part3/crossover",
     ),
     "part-ii": (
         "book/part2",
         "book/part3/calibrated",
         "book/part3/tolerant",
         "book/part3/provable",
-        "book/part3/crossover",
     ),
 }
 EVERYDAY = {"record", "recipe", "slip"}  # often meant in their plain sense, so never linked

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +39,20 @@ def last_linear_call(model: nn.Module) -> Iterator[list[LinearCall]]:
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Put ``model`` in evaluation mode, and afterwards give each part its own mode back."""
     modes = [(part, part.training) for part in model.modules()]
-    model.eval()
+    set_evaluation_mode(model)
     try:
         yield
     finally:
         for part, mode in modes:
             part.training = mode
+
+
+def set_evaluation_mode(model: nn.Module) -> None:
+    """Do as ``model.eval()``, even if it holds an exported program, whose mode is built in."""
+    with suppress(NotImplementedError):
+        model.eval()
+    for part in model.modules():
+        part.training = False
 
 
 def usable(device: str) -> str:

@@ -7,6 +7,9 @@ JUDGE = "facebook/bart-large-mnli"
 LANGUAGE_MODEL = "distilbert/distilbert-base-uncased"
 ZERO_SHOT = "google/siglip-base-patch16-224"
 ASSISTANT = "HuggingFaceTB/SmolVLM-256M-Instruct"
+IMAGENET_RESNET = "timm/resnet18.a1_in1k"
+PHOTO_RESNET = "microsoft/resnet-18"
+
 REVISIONS = {
     TARGET: "714eb0fa89d2f80546fda750413ed43d93601a13",
     PROXY: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
@@ -15,6 +18,8 @@ REVISIONS = {
     LANGUAGE_MODEL: "12040accade4e8a0f71eabdb258fecc2e7e948be",
     ZERO_SHOT: "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
     ASSISTANT: "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+    IMAGENET_RESNET: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    PHOTO_RESNET: "65a5785d9156231087c481e0c7dd33a5ff6f7e3e",
 }
 """The commit of each of our models on the Hub, so that a later upload changes no result."""
 

@@ -38,9 +38,8 @@ def test_nbval_collects_every_chapter():
 
 
 @pytest.fixture
-def outcomes(tmp_path, monkeypatch):
+def outcomes(tmp_path):
     """Run pytest with the project's settings on one notebook, and give each cell's outcome."""
-    monkeypatch.setenv("ADVGEOM_FRESH_KERNELS", "1")
     for name in ("conftest.py", "pyproject.toml"):
         (tmp_path / name).write_bytes((ROOT / name).read_bytes())
 

@@ -14,9 +14,9 @@ from advgeom.experiments.beyond.variants import Sample, Variant, deployed
 from advgeom.experiments.paper2.scores import published
 from advgeom.experiments.records import SHIPPED
 from advgeom.store import Store
+from advgeom.tools.detect.calibrated import training_attacks
 from advgeom.vision import pgd
 from advgeom.vision.attacks.gradient import ascend
-from advgeom.vision.calibrated import training_attacks
 
 
 def test_the_families_cover_every_attack_once():

@@ -8,9 +8,10 @@ import transformers
 
 from advgeom import cli
 from advgeom.data import corpus, sentences
-from advgeom.experiments import PAPER1, Record
+from advgeom.experiments import Record
 from advgeom.experiments.paper1 import phrasebank, samples, study
 from advgeom.experiments.paper1.study import Study
+from advgeom.experiments.registry import PAPER1_RECIPES
 from advgeom.text import Proxy, Target
 
 CLASSES = ("positive", "negative", "neutral")
@@ -79,7 +80,7 @@ def test_one_command_runs_on_all_the_sentences_of_the_authors_file(finbert, tmp_
     assert list(found.prediction) == finbert.predict(labels)
     correct = found.row[found.label == found.prediction]
     assert record["paraphrases"].groupby("row").size().to_dict() == dict.fromkeys(correct, 3)
-    for name in PAPER1:
+    for name in PAPER1_RECIPES:
         assert Record.load(tmp_path / f"{name}.zip")["sentences"].equals(found)
 
     assert record.provenance["target"] == phrasebank.FINBERT

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from advgeom.experiments import PAPER1, RECIPES, Record, load_record, scores
+from advgeom.experiments import RECIPES, Record, load_record, scores
 from advgeom.experiments.records import SHIPPED
+from advgeom.experiments.registry import PAPER1_RECIPES
 
 SAMPLE = Path(__file__).parent / "samples/format-1.zip"
 TABLE = pd.DataFrame(
@@ -73,7 +74,7 @@ def test_a_shipped_record_is_at_the_papers_scale_and_from_committed_code(name):
     assert all(int(commit, 16) for commit in record.provenance["commits"])
 
 
-@pytest.mark.parametrize("name", PAPER1)
+@pytest.mark.parametrize("name", PAPER1_RECIPES)
 def test_a_record_of_paper_1_has_200_sentences_and_a_good_target(name):
     sentences = Record.load(SHIPPED / f"{name}.zip")["sentences"]
     assert sentences.row.nunique() == 200

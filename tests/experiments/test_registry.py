@@ -12,7 +12,7 @@ from advgeom.experiments.registry import Entry, Recipe
 
 def test_the_names_are_read_without_any_large_library():
     code = (
-        "import sys; from advgeom.experiments import PAPER1, RECIPES, SCALES;"
+        "import sys; from advgeom.experiments import RECIPES;"
         "sys.exit(bool({'numpy', 'pandas', 'torch'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -49,7 +49,7 @@ def test_a_recipe_costs_a_function_and_a_line(monkeypatch):
         table = pd.DataFrame({"square": store.map(lambda x: x * x, [2, 3])})
         return Record({scale: table}, {"target": target})
 
-    monkeypatch.setitem(registry.RECIPES, "squares", Recipe(Entry(squares), ("target",)))
+    monkeypatch.setitem(registry.OTHER_RECIPES, "squares", Recipe(Entry(squares), ("target",)))
     record = reproduce("squares", target="my model")
     assert list(record["quick"].square) == [4, 9]
     assert record.provenance["target"] == "my model" and record.provenance["commits"]

@@ -8,17 +8,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from torch import nn
 
 from advgeom.data import fashion_sample
 from advgeom.experiments import registry, reproduce
-from advgeom.experiments.beyond import analysis
 from advgeom.experiments.paper2.classifiers import Classifier, resnet
 from advgeom.experiments.paper2.protocol import Detector, thresholded
 from advgeom.experiments.paper2.sizes import SIZES
-from advgeom.experiments.registry import DataSet, Entry, Recipe
+from advgeom.experiments.registry import DataSet, Entry
 from advgeom.store import Store, fingerprint
 from advgeom.vision import Attacked, embed, predict
 from advgeom.vision.training import train, trained
@@ -158,17 +156,13 @@ def test_another_classifier_is_attacked_afresh(run):
 
 
 def real_recipes():
-    """Every stage of both recipes, with the real detectors and a few of the real attacks."""
+    """Every stage of the recipe, with the real detectors and a few of the real attacks."""
     with pytest.MonkeyPatch.context() as patch:
         register_toys(patch, extended=True)
         attacks = {name: registry.ATTACKS[name] for name in ("PGD8", "FG4", "GB", "C_cross 1")}
         attacks["CW"] = Entry(brighten, levels=90)  # under the name of a costly attack
         patch.setattr(registry, "ATTACKS", attacks)
-        ours = Entry(
-            "advgeom.experiments.beyond.recipes:calibrated", data_set="toy", compression=True
-        )
-        patch.setitem(registry.RECIPES, "calibrated-toy", Recipe(ours))
-        return reproduce("toy", "paper"), reproduce("calibrated-toy", "paper")
+        return reproduce("toy", "paper")
 
 
 @pytest.fixture(scope="module")
@@ -177,15 +171,14 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def records(cache):
+def record(cache):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ADVGEOM_CACHE", str(cache))
         return real_recipes()
 
 
 @pytest.mark.slow
-def test_the_detection_recipe_scores_every_image_of_every_trial(records):
-    record, _ = records
+def test_the_detection_recipe_scores_every_image_of_every_trial(record):
     assert list(record["classifiers"].model) == ["main", "FNet"]
     assert list(record["grids"].table) == [7, 7, 8, 8]
     assert list(record["scores"])[4:] == [*registry.ALGORITHM_1, *registry.DETECTORS]
@@ -199,24 +192,7 @@ def test_the_detection_recipe_scores_every_image_of_every_trial(records):
 
 
 @pytest.mark.slow
-def test_the_calibrated_recipe_has_every_part(records):
-    detection, record = records
-    assert all(table.notna().all(axis=None) for table in record.tables.values())
-    assert list(analysis.caught(record)) == ["PGD8", "FG4", "CW", "GB"]
-    for name in ("validation", "lossless", "JPEG"):
-        part = analysis.part(record, name)
-        assert list(part.tables) == ["images", "attacks", "scores", "deployed"]
-    assert set(record["evasion"].groupby(["detector", "knows"]).size()) == {4}
-    assert set(record["shifts"].groupby("change").size()) == {20}
-    columns = ["image", "Algorithm 1", "MD", "FS", "MD by layers"]
-    pd.testing.assert_frame_equal(
-        *(r["scores"].query("attack == 'GB'")[columns].reset_index(drop=True) for r in records)
-    )
-    assert detection.provenance["target fingerprint"] == record.provenance["target fingerprint"]
-
-
-@pytest.mark.slow
-def test_a_new_process_finds_every_result_in_the_store(records, cache):
+def test_a_new_process_finds_every_result_in_the_store(record, cache):
     before = {path: path.stat().st_mtime_ns for path in cache.rglob("*.npz")}
     script = f"import runpy; runpy.run_path({str(Path(__file__))!r})['real_recipes']()"
     environment = os.environ | {"ADVGEOM_CACHE": str(cache)}

@@ -11,8 +11,8 @@ from advgeom.data.download import Unavailable
 from advgeom.defaults import HARMLESS
 from advgeom.experiments import Record, load_record, reproduce
 from advgeom.experiments.beyond.tolerance import analysis, design, photos
+from advgeom.tools.detect.calibrated import aimed_attacks
 from advgeom.vision import pgd
-from advgeom.vision.calibrated import aimed_attacks
 
 
 def test_the_design_keeps_the_unseen_kinds_out_of_training():

@@ -18,7 +18,6 @@ import transformers
 import advgeom
 from advgeom.cli import main
 from advgeom.data import sentences
-from advgeom.readers.texts import Entry
 from advgeom.text import Proxy, Target, cloud_chart
 from advgeom.tools.audit import auditor as auditor_module
 from advgeom.tools.audit.auditor import Auditor
@@ -28,6 +27,7 @@ from advgeom.tools.audit.report import marked
 from advgeom.tools.audit.rows import check_numbering
 from advgeom.tools.audit.search import Flip, Search
 from advgeom.tools.audit.summary import SHOWN, Summary
+from advgeom.tools.readers.texts import Entry
 
 TEXTS = ["The profit of the bank grew.", "The market was weak.", "The company is not strong."]
 RULES = {"without": ["synonym"]}  # which need no language model

@@ -22,12 +22,12 @@ from advgeom import CalibratedDetector
 from advgeom.cli import main
 from advgeom.data import fashion_sample
 from advgeom.data.changes import parse
-from advgeom.readers.pictures import Pictures
 from advgeom.tools.detect.batch import SHOWN_FLAGGED, Batch
 from advgeom.tools.detect.clean import read_clean
 from advgeom.tools.detect.lines import self_test
 from advgeom.tools.detect.rows import CHUNK, Row
 from advgeom.tools.outputs import HIDDEN
+from advgeom.tools.readers.pictures import Pictures
 from advgeom.vision import pgd, predict
 from advgeom.vision.inference import logits
 

@@ -14,11 +14,11 @@ from torch import nn
 
 from advgeom import CalibratedDetector
 from advgeom.data import fashion_sample
+from advgeom.tools.detect.calibrated import features, storage
+from advgeom.tools.detect.calibrated.detector import divide
+from advgeom.tools.detect.calibrated.training_attacks import ATTACKS, training_attack
 from advgeom.vision import pgd, predict
-from advgeom.vision.attacks.evasion import orthogonal_pgd
-from advgeom.vision.calibrated import features, storage
-from advgeom.vision.calibrated.detector import divide
-from advgeom.vision.calibrated.training_attacks import ATTACKS, training_attack
+from advgeom.vision.evasion import orthogonal_pgd
 
 SAMPLES = Path(__file__).with_name("samples")
 DATA = fashion_sample("test")

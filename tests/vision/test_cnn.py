@@ -36,26 +36,20 @@ def test_the_quick_pooling_is_torchs(shape):
 
 
 @pytest.mark.slow
-def test_it_is_trained_again_only_for_a_new_seed_or_setting(references, tmp_path, monkeypatch):
+def test_the_recipe_gives_a_network_as_good_as_the_shipped_one(model, tmp_path, monkeypatch):
     monkeypatch.setenv("ADVGEOM_CACHE", str(tmp_path))
-    monkeypatch.setattr(cnn, "fashion_sample", lambda split: references[:20])
     state = torch.get_rng_state()
-
-    def weights_and_entries(seed):
-        weights = model_fingerprint(small_cnn(seed))
-        return weights, {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.npz")}
-
-    first, entries = weights_and_entries(0)
-    assert weights_and_entries(0) == (first, entries)
-    other_seed, _ = weights_and_entries(1)
-    monkeypatch.setattr(cnn, "EPOCHS", 3)
-    other_setting, entries = weights_and_entries(0)
-    assert len({first, other_seed, other_setting}) == len(entries) == 3
+    other = small_cnn(seed=1)
     assert torch.equal(torch.get_rng_state(), state)
+    assert model_fingerprint(other) != model_fingerprint(model)
+    data = fashion_sample("test")
+    ours, shipped = (predict(one, data.images) == data.labels for one in (other, model))
+    assert binomtest(int(np.sum(ours & ~shipped)), int(np.sum(ours != shipped))).pvalue > 1e-3
 
 
 @pytest.mark.slow
-def test_another_process_finds_the_weights_and_imports_no_more_than_it_needs(model):
+def test_it_loads_from_an_empty_cache_without_training(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("ADVGEOM_CACHE", str(tmp_path))
     code = """
 import sys, torch
 torch.optim.AdamW.step = None  # so that it cannot train

@@ -7,8 +7,8 @@ import transformers
 from PIL import Image
 
 from advgeom.store import fingerprint
+from advgeom.tools.detect.calibrated.features import FeatureExtractor
 from advgeom.vision import HubClassifier, pgd
-from advgeom.vision.calibrated.features import FeatureExtractor
 from advgeom.vision.hub import with_preparation
 from advgeom.vision.inference import logits
 

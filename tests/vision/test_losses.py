@@ -12,13 +12,13 @@ from torch import nn
 from advgeom import CalibratedDetector
 from advgeom.data import Images
 from advgeom.experiments import registry
+from advgeom.tools.detect.calibrated.training_attacks import training_attack
 from advgeom.vision import fgsm, pgd, predict
 from advgeom.vision.attacks.adaptive import consistent
-from advgeom.vision.attacks.evasion import orthogonal_pgd
 from advgeom.vision.attacks.libraries import apgd, autoattack, carlini_wagner
 from advgeom.vision.attacks.losses import mean_margin
 from advgeom.vision.attacks.universal import patch, universal
-from advgeom.vision.calibrated.training_attacks import training_attack
+from advgeom.vision.evasion import orthogonal_pgd
 
 IMAGES = np.random.default_rng(0).integers(40, 216, (24, 1, 12, 12), dtype=np.uint8)
 

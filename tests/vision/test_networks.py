@@ -4,14 +4,17 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch.nn import functional as F
 
+from advgeom.defaults import IMAGENET_RESNET, REVISIONS
 from advgeom.vision import embed
-from advgeom.vision.networks import IMAGENET, ResNet18
+from advgeom.vision.networks import ResNet18
 
 
 @pytest.mark.slow
 def test_resnet_is_the_published_network(queries):
     """The network written out by hand, under the weights' own names."""
-    weights = load_file(hf_hub_download(IMAGENET, "model.safetensors"))
+    weights = load_file(
+        hf_hub_download(IMAGENET_RESNET, "model.safetensors", revision=REVISIONS[IMAGENET_RESNET])
+    )
 
     def unit(x, conv, norm, stride=1):
         kernel = weights[f"{conv}.weight"]

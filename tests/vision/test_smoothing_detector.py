@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from advgeom.data import fashion_sample
+from advgeom.experiments.beyond.smoothing_detector import SmoothingDetector, evade, noisy_cnn
 from advgeom.store import Store
 from advgeom.vision import predict
-from advgeom.vision.smoothing import SmoothingDetector, evade, noisy_cnn
 
 SIDE = 4
 GREYS = np.array([150, 160, 100, 95])

@@ -14,12 +14,12 @@ from advgeom import CalibratedDetector
 from advgeom.data import changes, fashion_sample
 from advgeom.defaults import HARMLESS
 from advgeom.theory import conformal
+from advgeom.tools.detect.calibrated import aimed_attacks, tolerant_score
+from advgeom.tools.detect.calibrated.detector import divide
+from advgeom.tools.detect.calibrated.features import GRAIN_OFFSET
+from advgeom.tools.detect.calibrated.tolerant_features import TolerantFeatures, second_view
+from advgeom.tools.detect.calibrated.tolerant_score import TolerantScore
 from advgeom.vision import fgsm, predict
-from advgeom.vision.calibrated import aimed_attacks, tolerant_score
-from advgeom.vision.calibrated.detector import divide
-from advgeom.vision.calibrated.features import GRAIN_OFFSET
-from advgeom.vision.calibrated.tolerant_features import TolerantFeatures, second_view
-from advgeom.vision.calibrated.tolerant_score import TolerantScore
 
 SAMPLES = Path(__file__).with_name("samples")
 DATA = fashion_sample("test")

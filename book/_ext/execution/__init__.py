@@ -8,7 +8,6 @@ renders every page in every build, which is quick, and so repeats each warning u
 import asyncio
 import os
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from sphinx.environment import BuildEnvironment
 from sphinx.errors import SphinxError
 from sphinx.util import logging
 
-import forking
 from execution.inputs import Inputs
 from execution.kernel import Kernels
 from execution.replay import Replay
@@ -73,8 +71,7 @@ def _prepare_runs(app: Sphinx, env: BuildEnvironment, names: list[str]) -> None:
 async def _run_pages(app: Sphinx, scripts: dict[str, list[Step]], inputs: Inputs) -> dict[str, Run]:
     """The runs that succeed. The slowest start first, so that no core waits long at the end."""
     jobs = min(_jobs(), len(scripts))
-    preload = forking.wanted() and len(scripts) > jobs  # it saves nothing until a second turn
-    kernels = Kernels(max(1, _cores() // jobs), app.config.nb_execution_timeout, preload)
+    kernels = Kernels(max(1, _cores() // jobs), app.config.nb_execution_timeout)
     free_kernel = asyncio.Semaphore(jobs)
     runs = {}
 
@@ -98,8 +95,7 @@ async def _run_pages(app: Sphinx, scripts: dict[str, list[Step]], inputs: Inputs
 
     slowest = [name for name in app.config.slowest_pages if name in scripts]
     others = [name for name in scripts if name not in slowest]
-    with closing(kernels):
-        await asyncio.gather(*map(run_page, slowest + others))
+    await asyncio.gather(*map(run_page, slowest + others))
     return runs
 
 

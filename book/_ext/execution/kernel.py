@@ -11,7 +11,6 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
 from execution.runs import Step
-from forking import ForkServer
 
 STARTUP = Path(__file__).with_name("startup")
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -30,17 +29,11 @@ class Kernels:
     Args:
         threads: How many each kernel may use, unless the environment already says.
         timeout: The seconds that one step may take.
-        preload: Whether to import the large libraries once for all the kernels.
     """
 
-    def __init__(self, threads: int, timeout: int, preload: bool) -> None:
+    def __init__(self, threads: int, timeout: int) -> None:
         self.timeout = timeout
         self.environment = _environment(threads)
-        self.server = ForkServer(self.environment) if preload else None
-
-    def close(self) -> None:
-        if self.server:
-            self.server.close()
 
     async def execute(self, steps: list[Step], folder: Path) -> Result:
         """Run the steps in ``folder``. One that fails raises."""
@@ -70,8 +63,6 @@ class Kernels:
         if os.name == "posix":  # sockets in a folder, since two kernels can pick the same port
             manager.transport = "ipc"
             manager.ip = str(scratch / "kernel")
-        if self.server:
-            self.server.serve(manager)
         return manager
 
 

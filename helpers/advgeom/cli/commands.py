@@ -12,6 +12,7 @@ from advgeom import _checks as check
 from advgeom import experiments
 from advgeom.cli.parser import printable
 from advgeom.defaults import HARMLESS, REPORT, TABLE
+from advgeom.experiments.registry import PAPER1_RECIPES
 from advgeom.tools.outputs import Outputs, without_folders
 from advgeom.workers import Workers
 
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from advgeom.experiments.records import Record
-    from advgeom.readers.pictures import Pictures
     from advgeom.tools.audit.auditor import Auditor
     from advgeom.tools.audit.summary import Summary as AuditSummary
+    from advgeom.tools.readers.pictures import Pictures
 
 
 def say(line: str) -> None:
@@ -145,8 +146,8 @@ def _harmless(given: list[str] | None) -> Sequence[str]:
 
 
 def calibrate(a: argparse.Namespace) -> None:
-    from advgeom.readers.pictures import Pictures
     from advgeom.tools.detect import calibrate_files
+    from advgeom.tools.readers.pictures import Pictures
 
     with Outputs("detector", a.out.parent, [a.out.name], [a.images, a.detector]) as outputs:
         pictures = Pictures(a.images, labelled=False)
@@ -155,8 +156,8 @@ def calibrate(a: argparse.Namespace) -> None:
 
 def score(a: argparse.Namespace) -> None:
     workers = Workers(a.jobs)
-    from advgeom.readers.pictures import Pictures
     from advgeom.tools.detect import score_files
+    from advgeom.tools.readers.pictures import Pictures
 
     names = [a.out.name, a.out.name.removesuffix(".csv") + "-report.html"]
     with Outputs("scores", a.out.parent, names, [a.images, a.detector]) as outputs:
@@ -194,7 +195,7 @@ def table_1(a: argparse.Namespace) -> None:
 
 
 def _labelled_pictures(a: argparse.Namespace, labelled: bool = True) -> "Pictures":
-    from advgeom.readers.pictures import Pictures
+    from advgeom.tools.readers.pictures import Pictures
 
     return Pictures(
         a.images,
@@ -243,7 +244,7 @@ def scorecard(a: argparse.Namespace) -> None:
 
 
 def reproduce(a: argparse.Namespace) -> None:
-    names = experiments.PAPER1 if a.name == "paper1" else [a.name]
+    names = list(PAPER1_RECIPES) if a.name == "paper1" else [a.name]
     suffix = "" if a.scale == "paper" else f"-{a.scale}"
     with ExitStack() as stack:  # so that every record is checked before any is computed
         files = [Outputs("record", a.out, [f"{n}{suffix}.zip"], [a.paraphrases]) for n in names]

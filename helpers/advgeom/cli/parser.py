@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
-from advgeom import defaults, experiments
+from advgeom import defaults
+from advgeom.experiments import registry
 
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -185,8 +186,8 @@ def make_parser() -> Parser:
 
     reproduce = commands.add_parser("reproduce", help="rerun an experiment and save its record")
     add = reproduce.add_argument
-    add("name", choices=[*experiments.RECIPES, "paper1"])
-    add("--scale", choices=experiments.SCALES, default="quick")
+    add("name", choices=[*registry.recipes(), "paper1"])
+    add("--scale", choices=registry.SCALES, default="quick")
     add("--out", type=Path, default="advgeom-records", metavar="DIR", help="%(default)s")
     add("--target", metavar="MODEL", help="a Hub name, a folder, or stand-in")
     add("--paraphrases", type=_input, metavar="FILE", help="use these, and generate none")

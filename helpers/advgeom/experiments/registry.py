@@ -178,7 +178,7 @@ PAPER1_RECIPES = {
     "linearisation": _on_sentences("linearisation"),
     "clouds": _on_sentences("clouds"),
 }
-RECIPES = {
+OTHER_RECIPES = {
     "corpus-clouds": _on_the_corpus("clouds"),
     "corpus-clouds-sst2": _on_the_corpus("clouds", target=TARGET),
     "corpus-soft-tokens": _on_the_corpus("soft_tokens"),
@@ -188,12 +188,6 @@ RECIPES = {
     "caltech101": Recipe(Entry(f"{_PAPER2}.zero_shot:zero_shot"), ("target",)),
     "search-cifar10": Recipe(Entry(f"{_PAPER2}.search:search", data_set="cifar10")),
     "later-cifar10": Recipe(Entry(f"{_PAPER2}.later:later", data_set="cifar10")),
-    "calibrated-cifar10": Recipe(
-        Entry(f"{_BEYOND}.recipes:calibrated", data_set="cifar10", compression=True)
-    ),
-    "calibrated-fashion-mnist": Recipe(
-        Entry(f"{_BEYOND}.recipes:calibrated", data_set="fashion-mnist")
-    ),
     "smoothing": Recipe(Entry(f"{_BEYOND}.smoothing:smoothing")),
     "tolerance-photos": Recipe(Entry(f"{_TOLERANCE}:on_photos")),
     "tolerance-cifar10": Recipe(Entry(f"{_TOLERANCE}:on_small_images", data_set="cifar10")),
@@ -208,7 +202,7 @@ def recipes() -> dict[str, Recipe]:
     detection = {
         name: Recipe(Entry(f"{_PAPER2}.recipes:detection", data_set=name)) for name in DATA_SETS
     }
-    return PAPER1_RECIPES | detection | RECIPES
+    return PAPER1_RECIPES | detection | OTHER_RECIPES
 
 
 def recipe(name: str, scale: str, options: Collection[str] = ()) -> Recipe:
@@ -224,3 +218,7 @@ def recipe(name: str, scale: str, options: Collection[str] = ()) -> Recipe:
         if option not in found.options:
             raise ValueError(f"{name} takes no {option}")
     return found
+
+
+RECIPES = tuple(recipes())
+"""The name of every recipe."""

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from advgeom.store import entries
 from advgeom.store.files import cache_folder
-from advgeom.store.fingerprints import fingerprint
+from advgeom.store.keys import fingerprint
 from advgeom.workers import SERIAL, Workers
 
 

@@ -1,11 +1,10 @@
-"""Paper 2 on real images: a classifier, attacks on it, the cross-space detector, and ours.
+"""Paper 2 on real images: a classifier, attacks on it, and the cross-space detector.
 
 Images are N × C × H × W arrays, either uint8 or floats in [0, 1]. A model is any torch module that
 maps such a batch of floats to logits.
 """
 
 from advgeom.vision.attacks import Attacked, fgsm, pgd
-from advgeom.vision.calibrated import CalibratedDetector
 from advgeom.vision.cnn import small_cnn
 from advgeom.vision.detector import CrossSpaceDetector
 from advgeom.vision.features import CrossSpaceFeatures
@@ -14,7 +13,6 @@ from advgeom.vision.inference import embed, predict
 
 __all__ = [
     "Attacked",
-    "CalibratedDetector",
     "CrossSpaceDetector",
     "CrossSpaceFeatures",
     "HubClassifier",

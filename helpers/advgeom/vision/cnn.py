@@ -1,13 +1,17 @@
 """The small classifier that the live cells of Part II attack."""
 
 import torch
+from safetensors.numpy import load_file
 from torch import nn
 
 from advgeom._checks import Arrays
-from advgeom.data import Images, fashion_sample
+from advgeom.data import fashion_sample
+from advgeom.data.builtin import SAMPLES
 from advgeom.store import Store
 from advgeom.vision.inference import as_tensor
 
+WEIGHTS = SAMPLES / "fashion-mnist" / "small-cnn.safetensors"
+CLASSES = 10
 EMBEDDING = 64
 EPOCHS = 12
 BATCH = 64
@@ -18,12 +22,12 @@ WEIGHT_DECAY = 0.05
 def small_cnn(seed: int = 0) -> nn.Sequential:
     """A two-layer CNN with a 64-dimensional embedding, trained on the built-in training images.
 
-    The first call trains it and stores the weights in the cache.
+    The weights for seed 0 ship with the package, so that every machine has the same network. For
+    another seed, the first call trains it and stores the weights in the cache.
     """
-    data = fashion_sample("train")
     with torch.random.fork_rng(devices=[]):
-        weights = Store().call(_trained_weights, data, seed)
-        model = _network(len(data.classes))
+        weights = load_file(WEIGHTS) if seed == 0 else Store().call(trained_weights, seed)
+        model = _network()
     model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
     for place, layer in enumerate(model):
         if isinstance(layer, nn.MaxPool2d):
@@ -49,7 +53,7 @@ class QuickMaxPool2d(nn.MaxPool2d):
         return torch.maximum(left, right)
 
 
-def _network(classes: int) -> nn.Sequential:
+def _network() -> nn.Sequential:
     side = 28 // 4  # each pooling halves it
     return nn.Sequential(
         nn.Conv2d(1, 16, 3, padding=1),
@@ -63,14 +67,16 @@ def _network(classes: int) -> nn.Sequential:
         nn.Flatten(),
         nn.Linear(32 * side * side, EMBEDDING),
         nn.ReLU(),
-        nn.Linear(EMBEDDING, classes),
+        nn.Linear(EMBEDDING, CLASSES),
     )
 
 
 @torch.enable_grad()
-def _trained_weights(data: Images, seed: int) -> Arrays:
+def trained_weights(seed: int) -> Arrays:
+    """Train the network. With seed 0, on one thread, this made the weights that ship."""
+    data = fashion_sample("train")
     torch.manual_seed(seed)
-    model = _network(len(data.classes))
+    model = _network()
     x = as_tensor(data.images, model)
     y = torch.from_numpy(data.labels)
     steps = [rows for _ in range(EPOCHS) for rows in torch.randperm(len(x)).split(BATCH)]

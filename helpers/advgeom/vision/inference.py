@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from advgeom._checks import Floats
-from advgeom._torch import last_linear_call
+from advgeom._torch import evaluating, last_linear_call
 from advgeom.data.images import as_images
 
 BATCH = 250  # the most images in a batch
@@ -61,26 +61,6 @@ def batches(images: np.ndarray, model: nn.Module | None = None) -> Iterator[slic
     fitting = (CUDA_PIXELS if on_cuda else PIXELS) // max(given_pixels, enlarged_pixels)
     size = min(BATCH, max(1, fitting))
     return (slice(start, start + size) for start in range(0, len(images), size))
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Put ``model`` in evaluation mode, and afterwards give each part its own mode back."""
-    modes = [(part, part.training) for part in model.modules()]
-    set_evaluation_mode(model)
-    try:
-        yield
-    finally:
-        for part, mode in modes:
-            part.training = mode
-
-
-def set_evaluation_mode(model: nn.Module) -> None:
-    """Do as ``model.eval()``, even if it holds an exported program, whose mode is built in."""
-    with suppress(NotImplementedError):
-        model.eval()
-    for part in model.modules():
-        part.training = False
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from advgeom._torch import loading, located
+from advgeom.defaults import IMAGENET_RESNET
 
-IMAGENET = "timm/resnet18.a1_in1k"
 MEAN = 0.45  # of ImageNet's pixels, over the three colours
 DEVIATION = 0.225
 WIDTHS = [64, 128, 256, 512]  # the channels of ResNet-18's stages
@@ -51,8 +51,8 @@ class ResNet18(nn.Module):
 
     def load_imagenet(self) -> None:
         """Take all weights but the head's from a model trained on ImageNet."""
-        with loading(IMAGENET):
-            name, revision = located(IMAGENET)
+        with loading(IMAGENET_RESNET):
+            name, revision = located(IMAGENET_RESNET)
             weights = load_file(hf_hub_download(name, "model.safetensors", revision=revision))
         for pattern, new in RENAMED:
             weights = {re.sub(pattern, new, name): value for name, value in weights.items()}

@@ -13,8 +13,9 @@ from advgeom.data import Images
 from advgeom.experiments.beyond.surrogate import differentiable
 from advgeom.experiments.paper2 import tables
 from advgeom.theory.conformal import p_values
-from advgeom.vision import Attacked, CalibratedDetector, CrossSpaceDetector
-from advgeom.vision.attacks.evasion import orthogonal_pgd
+from advgeom.tools.detect.calibrated import CalibratedDetector
+from advgeom.vision import Attacked, CrossSpaceDetector
+from advgeom.vision.evasion import orthogonal_pgd
 
 # The quantile of the clean scores that an attacker aims at. One who has the detector need only
 # pass it. One with a copy has a single try on the real thing, and so aims lower.

@@ -13,10 +13,11 @@ from advgeom.experiments.paper2.detectors import layer_distances
 from advgeom.experiments.paper2.readings import Readings, unlabelled
 from advgeom.experiments.paper2.tables import Sets
 from advgeom.store import Store
-from advgeom.vision import CalibratedDetector, embed
-from advgeom.vision.calibrated.detector import divide
-from advgeom.vision.calibrated.features import FeatureExtractor, FeatureGroups
-from advgeom.vision.calibrated.training_attacks import ATTACKS, training_attack
+from advgeom.tools.detect.calibrated import CalibratedDetector
+from advgeom.tools.detect.calibrated.detector import divide
+from advgeom.tools.detect.calibrated.features import FeatureExtractor, FeatureGroups
+from advgeom.tools.detect.calibrated.training_attacks import ATTACKS, training_attack
+from advgeom.vision import embed
 from advgeom.vision.cross_space.options import Reading
 
 Training = dict[str, FeatureGroups]

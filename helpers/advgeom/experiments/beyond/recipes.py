@@ -20,7 +20,8 @@ from advgeom.experiments.paper2.suite import Attack
 from advgeom.experiments.paper2.tables import Sets, Tables
 from advgeom.experiments.records import Record
 from advgeom.store import Store
-from advgeom.vision import Attacked, CalibratedDetector
+from advgeom.tools.detect.calibrated import CalibratedDetector
+from advgeom.vision import Attacked
 
 CHEAP = ("PGD8", "FG4", "FA", "GB", "PF", "SR")
 JPEG_QUALITY = 75  # Pillow's default

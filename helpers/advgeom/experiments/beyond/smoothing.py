@@ -9,12 +9,12 @@ import pandas as pd
 from advgeom._torch import usable
 from advgeom.data import Images
 from advgeom.experiments import registry
+from advgeom.experiments.beyond.smoothing_detector import SmoothingDetector, evade, noisy_cnn
+from advgeom.experiments.beyond.smoothing_detector.detector import Votes
 from advgeom.experiments.paper2.data import load
 from advgeom.experiments.records import Record
 from advgeom.store import Store, digest
 from advgeom.vision import predict
-from advgeom.vision.smoothing import SmoothingDetector, evade, noisy_cnn
-from advgeom.vision.smoothing.detector import Votes
 
 # Chosen on 500 training images that a trial network had not seen.
 SIGMA = 0.5  # of 0.25 and 0.5, the one that certifies 8/255 in ℓ∞

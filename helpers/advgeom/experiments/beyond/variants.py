@@ -18,9 +18,9 @@ from advgeom.experiments.paper2 import tables
 from advgeom.experiments.paper2.protocol import Detector, supervised
 from advgeom.experiments.paper2.tables import Sets
 from advgeom.theory import conformal
-from advgeom.vision.calibrated.detector import joined
-from advgeom.vision.calibrated.features import FeatureGroups
-from advgeom.vision.calibrated.score import DetectionScore
+from advgeom.tools.detect.calibrated.detector import joined
+from advgeom.tools.detect.calibrated.features import FeatureGroups
+from advgeom.tools.detect.calibrated.score import DetectionScore
 
 PER_ATTACK = supervised(
     make_pipeline(

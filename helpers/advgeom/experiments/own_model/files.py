@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from advgeom.readers.pictures import Pictures
 from advgeom.tools.detect.clean import read_clean
 from advgeom.tools.outputs import Outputs
+from advgeom.tools.readers.pictures import Pictures
 
 
 def table_1_of_files(

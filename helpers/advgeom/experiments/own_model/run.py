@@ -13,6 +13,7 @@ from torch import nn
 from tqdm import tqdm
 
 from advgeom import _checks as check
+from advgeom._torch import evaluating
 from advgeom.data import Images
 from advgeom.data.images import distinct_rows
 from advgeom.experiments import registry
@@ -29,7 +30,7 @@ from advgeom.experiments.records import Record
 from advgeom.store import Store, fingerprint, model_fingerprint
 from advgeom.vision import Attacked
 from advgeom.vision.attacks.losses import Loss
-from advgeom.vision.inference import as_bytes, as_module, class_logits, evaluating
+from advgeom.vision.inference import as_bytes, as_module, class_logits
 from advgeom.vision.sanity import require_deterministic, require_several_classes
 from advgeom.workers import Workers
 

@@ -10,7 +10,7 @@ import pandas as pd
 from advgeom.data import Sentence, corpus, sentences
 from advgeom.defaults import PARAPHRASER
 from advgeom.experiments.paper1 import phrasebank
-from advgeom.readers.texts import collapse, read_paraphrases
+from advgeom.tools.readers.texts import collapse, read_paraphrases
 
 Scale = Literal["quick", "development", "paper"]
 QUICK_STRIDE = 8  # the quick scale takes every eighth built-in sentence,

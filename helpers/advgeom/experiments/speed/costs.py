@@ -10,7 +10,8 @@ from torch import nn
 
 from advgeom.data import fashion_sample
 from advgeom.experiments.speed.timing import repetitions, timed
-from advgeom.vision import CalibratedDetector, CrossSpaceDetector, embed, fgsm, predict, small_cnn
+from advgeom.tools.detect.calibrated import CalibratedDetector
+from advgeom.vision import CrossSpaceDetector, embed, fgsm, predict, small_cnn
 from advgeom.vision.baselines.feature_squeezing import feature_squeezing
 from advgeom.vision.baselines.magnet import MagNet
 from advgeom.vision.baselines.mahalanobis import Mahalanobis

@@ -16,7 +16,8 @@ from advgeom.data import fashion_sample, sentences
 from advgeom.experiments.speed.timing import timed
 from advgeom.tools.audit.auditor import Auditor
 from advgeom.tools.audit.files import audit_file
-from advgeom.vision import CalibratedDetector, CrossSpaceFeatures, embed, small_cnn
+from advgeom.tools.detect.calibrated import CalibratedDetector
+from advgeom.vision import CrossSpaceFeatures, embed, small_cnn
 
 SAMPLING_INTERVAL = 0.005  # seconds between two readings of the memory
 QUICK_SIZES = (20, 200)

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from advgeom.defaults import CHARTS, JUDGE, LANGUAGE_MODEL, PROXY, QUERIES, TARGET
-from advgeom.readers.texts import (
-    Entry,
-    collapse,
-    entries_of,
-    paraphrase_table,
-    paraphrases_of,
-    text_table,
-)
 from advgeom.tools.audit.rows import (
     COLUMNS,
     check_numbering,
     check_single_texts,
     table_rows,
     task_of,
+)
+from advgeom.tools.readers.texts import (
+    Entry,
+    collapse,
+    entries_of,
+    paraphrase_table,
+    paraphrases_of,
+    text_table,
 )
 from advgeom.workers import Workers
 

@@ -10,15 +10,6 @@ from tqdm import tqdm
 
 from advgeom.data import sentences
 from advgeom.defaults import FINDINGS, RESULTS, TABLE
-from advgeom.readers.tables import Table
-from advgeom.readers.texts import (
-    Entry,
-    collapse,
-    entries_of,
-    paraphrase_table,
-    paraphrases_of,
-    text_table,
-)
 from advgeom.store import Store, StoredFunction
 from advgeom.tools.audit.baseline import Baseline, read_baseline, replayed, with_replayed
 from advgeom.tools.audit.findings import read_facts, read_findings, write_findings
@@ -35,6 +26,15 @@ from advgeom.tools.audit.rows import (
 from advgeom.tools.audit.summary import Summary
 from advgeom.tools.export import write_csv
 from advgeom.tools.outputs import Outputs, sha256
+from advgeom.tools.readers.tables import Table
+from advgeom.tools.readers.texts import (
+    Entry,
+    collapse,
+    entries_of,
+    paraphrase_table,
+    paraphrases_of,
+    text_table,
+)
 from advgeom.workers import SERIAL, Workers
 
 if TYPE_CHECKING:

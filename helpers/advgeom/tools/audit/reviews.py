@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from advgeom.readers.tables import Column, Table, string
 from advgeom.tools.audit.rows import Finding
+from advgeom.tools.readers.tables import Column, Table, string
 
 VERDICT = re.compile(r"(accept|reject)(?:ed)?\b[\s:,;.–—-]*(.*)", re.IGNORECASE | re.DOTALL)
 IDS = Column("witnesses", ("witness id",))

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from advgeom.readers.texts import Entry, collapse
 from advgeom.store import digest
+from advgeom.tools.readers.texts import Entry, collapse
 
 if TYPE_CHECKING:
-    from advgeom.readers.tables import Table
     from advgeom.tools.audit.model import Model
+    from advgeom.tools.readers.tables import Table
 
 COLUMNS = {
     "line": "int64",

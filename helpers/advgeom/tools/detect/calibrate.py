@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from advgeom.data.images import distinct_rows
-from advgeom.readers.pictures import Pictures
 from advgeom.tools.detect import lines
 from advgeom.tools.detect.clean import Say, read_headers, read_pixels
 from advgeom.tools.outputs import Outputs
+from advgeom.tools.readers.pictures import Pictures
 
 
 def calibrate_files(

@@ -9,8 +9,8 @@ import numpy as np
 
 from advgeom.data.formats import check_size, reading
 from advgeom.data.images import distinct_rows
-from advgeom.readers.pictures import LabelError, Pictures
 from advgeom.tools.detect.lines import conversions, counts
+from advgeom.tools.readers.pictures import LabelError, Pictures
 
 if TYPE_CHECKING:
     from advgeom.tools.detect.models import Classifier, Size

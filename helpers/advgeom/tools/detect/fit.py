@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from advgeom import defaults
-from advgeom.readers.pictures import LabelError, Pictures
 from advgeom.tools.detect import lines
 from advgeom.tools.detect.clean import Say, read_clean
 from advgeom.tools.outputs import Outputs
+from advgeom.tools.readers.pictures import LabelError, Pictures
 from advgeom.workers import SERIAL, Workers
 
 
@@ -39,8 +39,8 @@ def fit_files(
     say("labels: the model's own answers" if labels is None else "labels: as given")
 
     from advgeom.store import Store  # these import pandas and torch
+    from advgeom.tools.detect.calibrated import CalibratedDetector
     from advgeom.tools.detect.stages import run_stages
-    from advgeom.vision import CalibratedDetector
 
     detector = CalibratedDetector(classifier, false_alarm, seed=seed, harmless=harmless)
     with outputs.progress() as progress, outputs.drafts() as drafts:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from advgeom.readers.pictures import Pictures
+from advgeom.tools.readers.pictures import Pictures
 
 if TYPE_CHECKING:
-    from advgeom.vision import CalibratedDetector
+    from advgeom.tools.detect.calibrated import CalibratedDetector
 
 
 def conversions(image: Image.Image, shape: tuple[int, ...]) -> str:

@@ -8,8 +8,9 @@ from PIL import Image
 
 from advgeom._imports import is_reference
 from advgeom._torch import usable
+from advgeom.tools.detect.calibrated import CalibratedDetector
 from advgeom.tools.detect.own_classifier import ModelFails, OwnClassifier, Shape, named_module
-from advgeom.vision import CalibratedDetector, HubClassifier
+from advgeom.vision import HubClassifier
 
 Classifier = HubClassifier | OwnClassifier
 Size = tuple[int, int]

@@ -13,11 +13,11 @@ from PIL import Image
 from torch import nn
 
 from advgeom._imports import imported
-from advgeom._torch import one_line, usable
+from advgeom._torch import one_line, set_evaluation_mode, usable
 from advgeom.data.images import fitted
 from advgeom.store import model_fingerprint
 from advgeom.vision.class_names import ClassNames
-from advgeom.vision.inference import class_logits, export_advice, set_evaluation_mode
+from advgeom.vision.inference import class_logits, export_advice
 
 Shape = tuple[int, ...]
 

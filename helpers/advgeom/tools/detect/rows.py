@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from advgeom.readers.pictures import Picture, Unreadable
 from advgeom.tools.detect.lines import conversions
+from advgeom.tools.readers.pictures import Picture, Unreadable
 from advgeom.workers import Workers
 
 if TYPE_CHECKING:
     from advgeom.store import Store
+    from advgeom.tools.detect.calibrated import CalibratedDetector
     from advgeom.tools.detect.models import Classifier
-    from advgeom.vision import CalibratedDetector
 
 CHUNK = 64  # images that are scored and stored together
 NOT_FINITE = "the model gives NaN or an infinite value for it"

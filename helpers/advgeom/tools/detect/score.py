@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from advgeom.readers.pictures import Pictures
 from advgeom.tools.detect import lines
 from advgeom.tools.detect.clean import Say
 from advgeom.tools.detect.rows import COLUMNS, scored
 from advgeom.tools.outputs import Outputs, without_folders
+from advgeom.tools.readers.pictures import Pictures
 from advgeom.workers import SERIAL, Workers
 
 if TYPE_CHECKING:

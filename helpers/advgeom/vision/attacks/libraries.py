@@ -14,6 +14,7 @@ from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 from torch import nn
 
+from advgeom._torch import evaluating
 from advgeom.vision.attacks.base import (
     Attacked,
     OnBatch,
@@ -23,7 +24,7 @@ from advgeom.vision.attacks.base import (
     whole_levels,
 )
 from advgeom.vision.attacks.losses import Loss, Tempered, with_gradient
-from advgeom.vision.inference import evaluating, logit_margin
+from advgeom.vision.inference import logit_margin
 
 MOST_TARGETS = 9  # the rival classes that standard AutoAttack aims at
 DLR_CLASSES = 4  # the targeted DLR loss, which APGD-T climbs, reads the four largest logits

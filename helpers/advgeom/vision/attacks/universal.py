@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from advgeom import _checks as check
+from advgeom._torch import evaluating
 from advgeom.data import Images
 from advgeom.vision.attacks.base import Attacked, attack, whole_levels
 from advgeom.vision.attacks.losses import Loss, Tempered, with_gradient
-from advgeom.vision.inference import as_tensor, differentiating, evaluating
+from advgeom.vision.inference import as_tensor, differentiating
 
 STEPS = 200
 BATCH = 48

@@ -6,21 +6,21 @@ import numpy as np
 
 from advgeom.data import Images
 from advgeom.data.download import Unavailable, local_file
+from advgeom.defaults import PHOTO_RESNET
 from advgeom.experiments.paper2.suite import Attack, patch
-from advgeom.readers.pictures import Pictures
 from advgeom.store import digest
+from advgeom.tools.readers.pictures import Pictures
 from advgeom.vision import HubClassifier, fgsm, pgd
 from advgeom.vision.attacks.libraries import apgd, carlini_wagner, ddn
 
 FILE = "photos.zip"
-MODEL = "microsoft/resnet-18"
 STEPS = 10  # of PGD and Auto-PGD
 DDN_STEPS = 20
 
 
 def classifier(device: str) -> HubClassifier:
     """ResNet-18, for images that its processor has already resized and cropped."""
-    model = HubClassifier(MODEL, device)
+    model = HubClassifier(PHOTO_RESNET, device)
     model.preparation = "done"
     return model
 

@@ -20,11 +20,12 @@ from advgeom.experiments.paper2.tables import Sets, Tables
 from advgeom.experiments.records import Record
 from advgeom.store import Store, model_fingerprint
 from advgeom.theory import conformal
-from advgeom.vision import Attacked, CalibratedDetector, predict, small_cnn
-from advgeom.vision.attacks.evasion import orthogonal_pgd
-from advgeom.vision.calibrated.detector import divide
-from advgeom.vision.calibrated.features import FeatureExtractor, joined
-from advgeom.vision.calibrated.stages import Compute, Plan
+from advgeom.tools.detect.calibrated import CalibratedDetector
+from advgeom.tools.detect.calibrated.detector import divide
+from advgeom.tools.detect.calibrated.features import FeatureExtractor, joined
+from advgeom.tools.detect.calibrated.stages import Compute, Plan
+from advgeom.vision import Attacked, predict, small_cnn
+from advgeom.vision.evasion import orthogonal_pgd
 
 AIM = 0.9  # the quantile of the calibration scores that the adaptive attack must get below
 TIMED = 40  # images
@@ -52,7 +53,7 @@ def on_photos(scale: str, device: str, store: Store) -> Record:
         model, data, name = small_cnn().to(device), fashion_sample("test"), "a small CNN"
     else:
         model = hub = photos.classifier(device)
-        data, name = photos.load(hub), photos.MODEL
+        data, name = photos.load(hub), photos.PHOTO_RESNET
     fitting, sources = data[: sizes.fitting], data[sizes.fitting :][: sizes.sources]
     few = sources[: sizes.costly_sources]
 

@@ -14,9 +14,9 @@ from torch import nn
 from advgeom._checks import Floats
 from advgeom._torch import last_linear_call
 from advgeom.experiments.paper2.tables import Sets
+from advgeom.tools.detect.calibrated.tolerant_score import HIDDEN_UNITS
 from advgeom.vision import embed
 from advgeom.vision.baselines.feature_squeezing import feature_squeezing
-from advgeom.vision.calibrated.tolerant_score import HIDDEN_UNITS
 
 BATCH = 32
 EPOCHS = 15
