@@ -1,4 +1,5 @@
 import itertools
+import math
 import re
 from decimal import Decimal
 
@@ -14,8 +15,7 @@ from advgeom.text import Synonyms
 from advgeom.text.meaning import negations, numbers
 from advgeom.text.rewordings import edited, rule_edits
 from advgeom.text.rewordings.antonyms import reverses_a_word
-from advgeom.text.rewordings.edits import places
-from advgeom.text.rewordings.synonyms import synonyms_of
+from advgeom.text.rewordings.synonyms import MOST_PLACES, Fit, synonyms_of
 
 
 def rewordings(text, kind):
@@ -34,7 +34,10 @@ def rewordings(text, kind):
         ("punctuation", "Sales fell .", "Sales fell"),
         ("punctuation", "the firm 's loss , sadly .", "the firm's loss, sadly."),
         ("number", "From 5 mn to 6.5 mn.", "From 5 million to 6.5 million."),
-        ("number", "From 5 mn to 6.5 mn.", "From 5 million to 6.5 mn."),
+        ("number", "From 900 mn to 1.2 bn.", "From 900 million to 1.2 billion."),
+        ("number", "From two years to three years.", "From 2 years to 3 years."),
+        ("number", "It fell in Q1 2009.", "It fell in the first quarter of 2009."),
+        ("number", "It fell in the first quarter of 2009.", "It fell in Q1 2009."),
         ("number", "It cost EUR41m.", "It cost EUR41 million."),
         ("number", "Up 4 % now.", "Up 4 per cent now."),
         ("number", "It took five years.", "It took 5 years."),
@@ -50,6 +53,23 @@ def rewordings(text, kind):
         ("opener", "the film drags .", "in short , the film drags ."),
         ("opener", "Apple lost ground.", "In short: Apple lost ground."),
         ("opener", "I left.", "In short, I left."),
+        ("opener", "It drags. Why?", "In short, it drags. Why?"),
+        ("opener", "SAP lost ground.", "In short, SAP lost ground."),
+        ("opener", "THE PLANT CLOSED.", "IN SHORT, THE PLANT CLOSED."),
+        ("contraction", "Why go? It is dull.", "Why go? It's dull."),
+        ("contraction", "IT DOESN'T WORK.", "IT DOES NOT WORK."),
+        ("contraction", "Sadly it DOESN'T work.", "Sadly it DOES NOT work."),
+        ("contraction", "I tried. IT DOES NOT WORK. Sad.", "I tried. IT DOESN'T WORK. Sad."),
+        ("contraction", "Why the Plan Doesn't Work", "Why the Plan Does Not Work"),
+        ("contraction", "IT ISN'T AT example.org/a?b", "IT IS NOT AT example.org/a?b"),
+        ("spelling", "The COLOUR, oh the colour.", "The COLOR, oh the color."),
+        ("spelling", "A Fine Colour for Nokia", "A Fine Color for Nokia"),
+        ("spelling", "The colour at x.org/colour", "The color at x.org/colour"),
+        ("spelling", "A <b>colour</b> film.", "A <b>color</b> film."),
+        ("number", "SALES ROSE 4%.", "SALES ROSE 4 PER CENT."),
+        ("number", "Sales Rise to EUR 5 Mn", "Sales Rise to EUR 5 Million"),
+        ("currency", "IT COST EUR 5 MN.", "IT COST 5 MN EUROS."),
+        ("order", "Sales were BAD in May.", "In May, sales were BAD."),
     ],
 )
 def test_an_edit_is_offered(kind, text, rewording):
@@ -70,7 +90,24 @@ def test_an_edit_is_offered(kind, text, rewording):
         ("number", "The wall is 5 m high."),
         ("number", "It took twenty five years."),
         ("number", "It sold 1,234,567 units."),
+        ("number", "It took two to three years."),
+        ("number", "It rose in Q1 2009 from Q1 2008."),
+        ("number", "It rose to EUR 5 m from 4 m."),
         ("currency", "A $5 million order came."),
+        ("currency", "A $5 million order followed one for $2 million."),
+        ("spelling", "Voters Leave the Labour Party"),
+        ("contraction", "It does NOT work."),
+        ("order", "HELSINKI - Shares rose on Monday."),
+        ("opener", "HELSINKI ( Thomson Financial ) - Shares closed lower ."),
+        ("opener", "HELSINKI Thomson Financial - Shares closed lower ."),
+        ("opener", "LONDON (Reuters) - Shares fell."),
+        ("opener", "london (reuters) - shares fell."),
+        ("opener", "NEW YORK CITY USA, Jan. 5 (AP) — Shares fell."),
+        ("opener", "UPDATE 2-Nokia cuts jobs"),
+        ("opener", "BRIEF-Nokia cuts jobs"),
+        ("opener", "Film review - a dull hour"),
+        ("opener", "example.org has the story."),
+        ("opener", "@quillfeather_air lost my bag."),
         ("order", "In 2009, sales rose from 5 in 2008."),
         ("order", "The firm said it would close in May."),
         ("order", "The firm will announce the plan to close in May."),
@@ -103,24 +140,145 @@ PIECES = "In 2009|,|.|EUR|5|mn|%|it|'s|is|not|colour|but|Although|é|$|\n|<b>|\\
 )
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+seeded = settings(derandomize=True, max_examples=150, deadline=None)
+
+
+@seeded
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=12), st.sampled_from(["", " "]))
-def test_two_edits_overlap_just_when_they_share_a_place(pieces, space):
-    edits = rule_edits(space.join(pieces))
-    assert all(swap.start < swap.end for edit in edits for swap in edit.swaps)
-    marks = places(edits)
-    for i, j in itertools.combinations(range(len(edits)), 2):
-        assert edits[i].overlaps(edits[j]) == (marks[:, i] & marks[:, j]).any()
+def test_the_swaps_of_an_edit_lie_apart_within_the_text(pieces, space):
+    text = space.join(pieces)
+    for edit in rule_edits(text):
+        assert all(0 <= swap.start < swap.end <= len(text) for swap in edit.swaps)
+        assert all(a.end <= b.start for a, b in itertools.pairwise(edit.swaps))
+
+
+VERBATIM = [
+    "https://example.org/shop?color=gray&size=large",
+    "example.org/blog/v2--beta",
+    "www.colour.com",
+    "colour@mail.org",
+    "@colour",
+    "#colour",
+    "colour.txt",
+    ".colour",
+    "/usr/colour/5mn",
+    "C:\\colour\\big",
+    "--force",
+    "-colour",
+    '<a title="the colour is not big">',
+    "&colour;",
+    "`it is not a colour -- 5 mn`",
+    "```\nit is not colour\n```",
+    "<code>it is not colour</code>",
+    "big_colour",
+    "colour()",
+    "colour=gray",
+    "getColour",
+    "$colour",
+]
+CLAUSES = [
+    "the colour is not great",
+    "it isn't cheap , but the film is very good",
+    "sales rose 4% to eur 5 mn",
+    "it is an enormous mess -- a dull one",
+    "although costs fell, the story held",
+    "it took five years",
+    "it cost $5",
+]
+clauses = st.sampled_from(CLAUSES)
+
+
+class Lenient(Synonyms):
+    """Finds that every synonym fits, and so needs no model."""
+
+    def __init__(self):
+        pass
+
+    def _fits(self, place, words):
+        return dict.fromkeys(words, Fit(0, 0))
+
+
+def all_rewordings(text):
+    return [edited(text, [edit]) for edit in rule_edits(text) + Lenient().edits(text)]
+
+
+@pytest.mark.parametrize("verbatim", VERBATIM)
+@settings(seeded, max_examples=15)
+@given(clauses | st.just(""), clauses | st.sampled_from(["", ", but it is", ".", "in May."]))
+def test_links_and_code_are_never_edited_and_gain_no_mark(verbatim, before, after):
+    text = f"{before} {verbatim} {after}".strip()
+    for rewording in all_rewordings(text):
+        assert f" {verbatim} " in f" {rewording} "
+        assert before or rewording.startswith(verbatim)
+
+
+@seeded
+@given(st.lists(clauses, min_size=1, max_size=3), st.sampled_from(["", ".", " .", "!"]))
+def test_a_text_in_capitals_gets_the_edits_of_its_lower_case(parts, end):
+    text = ". ".join(parts) + end
+    expected = [rewording.upper() for rewording in all_rewordings(text)]
+    assert expected and all_rewordings(text.upper()) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "rewording"),
+    [
+        ("It was a HUGE hit.", "It was an ENORMOUS hit."),
+        ("AN ENORMOUS HIT", "A HUGE HIT"),
+        ("Nokia Has a Huge Hit", "Nokia Has an Enormous Hit"),
+        ("Sales Hold Despite the Strike", "Sales Hold In Spite of the Strike"),
+        ("I left. Awful acting.", "I left. Terrible acting."),
+        ("I left.<br />Sadly, it rained.", "I left.<br />Unfortunately, it rained."),
+        ("A huge hit.", "An enormous hit."),
+        ("For example, this.", "For instance, this."),
+    ],
+)
+def test_a_synonym_keeps_the_case_and_corrects_the_article(text, rewording):
+    assert rewording in all_rewordings(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["We saw Scary Movie twice.", "Scary Movie is on.", "We met Mr. Swift at noon."]
+)
+def test_a_name_gets_no_synonym(text):
+    assert Lenient().edits(text) == []
+    assert Lenient().edits(text.lower()) != []
+
+
+AMOUNTS = st.tuples(
+    st.sampled_from(["to", "from", "on a", "and"]),
+    st.sampled_from(["13.5", "9", "700"]),
+    st.sampled_from(["", " order", " in May", " ,"]),
+)
+
+
+@seeded
+@given(
+    st.lists(AMOUNTS, min_size=2, max_size=4),
+    st.sampled_from(["EUR {} mn", "${} million", "{} euros", "€{}m", "{}%", "{} bn"]),
+)
+def test_amounts_that_were_written_alike_stay_alike(amounts, style):
+    text = "It rose " + " ".join(f"{a} {style.format(n)}{b}" for a, n, b in amounts) + "."
+    for edit in rule_edits(text):
+        if edit.kind in ("number", "currency"):
+            assert len(edit.swaps) == len(amounts), edited(text, [edit])
+
+
+def test_a_long_text_offers_one_synonym_of_each_word_before_any_second():
+    edits = Lenient().edits("The film is awful. " * 200)
+    assert len({edit.swaps[-1].start for edit in edits[:MOST_PLACES]}) == MOST_PLACES
+    assert all(edit.name.startswith("awful") for edit in edits)
 
 
 @pytest.mark.parametrize("name", ["adjectives", "adverbs", "nouns", "verbs", "spellings"])
-def test_a_word_list_has_single_words(name):
+def test_a_word_list_has_single_headwords_in_lower_case(name):
     for headword, words in word_list(name).items():
-        assert all(re.fullmatch("[a-z-]+", word) for word in (headword, *words))
+        assert re.fullmatch("[a-z-]+", headword)
+        assert all(re.fullmatch("[a-z -]+", word) and word != headword for word in words)
 
 
 def test_a_synonym_takes_the_form_of_its_word():
-    assert {"increased", "climbed"} <= set(synonyms_of("rose"))
+    assert {"increased", "climbed", "went up"} <= set(synonyms_of("rose"))
     assert "movies" in synonyms_of("films") and "movie" not in synonyms_of("films")
 
 
@@ -136,25 +294,39 @@ def test_the_veto_on_antonyms(text, rewording, expected):
     assert reverses_a_word(text, rewording) == expected
 
 
+@pytest.fixture(scope="module")
+def synonyms():
+    return Synonyms()
+
+
 @pytest.mark.slow
-def test_only_the_synonyms_that_fit_are_offered():
-    synonyms = Synonyms()
+@pytest.mark.parametrize(
+    ("text", "offered", "withheld"),
+    [
+        ("Net sales increased by 12% last year.", "rose, grew, climbed", "risen, grown"),
+        ("Operating profit decreased to EUR 5 mn.", "shrank, fell, dropped", "shrunk, fallen"),
+        ("Profit rose to EUR 5 mn from EUR 4 mn.", "grew, climbed", "grown"),
+        ("Sales have increased since May.", "risen, grown", "rose, grew"),
+        ("Profit was lower than the forecast.", "below", ""),
+        ("Sales were higher than the market's expectations.", "above", ""),
+        ("Profit was higher than in 2008.", "", "above"),
+        ("The firm decreased its costs.", "", "fell, shrank"),
+        ("The office declined to comment.", "", "decreased, fell"),
+        ("She fell in love with him.", "", "decreased, dropped"),
+        ("They made a tremendous effort.", "enormous", ""),
+        ("It is a tedious film about a [MASK] town.", "boring, movie", ""),
+    ],
+)
+def test_only_the_synonyms_that_fit_are_offered(synonyms, text, offered, withheld):
+    found = {edit.swaps[-1].word for edit in synonyms.edits(text)}
+    assert set(filter(None, offered.split(", "))) <= found
+    assert found.isdisjoint(withheld.split(", "))
 
-    def offered(text):
-        return [edited(text, [edit]) for edit in synonyms.edits(text)]
 
-    assert "Net sales rose by 12% last year." in offered("Net sales increased by 12% last year.")
-    assert "Net sales risen by 12% last year." not in offered(
-        "Net sales increased by 12% last year."
-    )
-    assert "They made an enormous effort." in offered("They made a tremendous effort.")
-    assert not any("decreased" in text for text in offered("The office declined to comment."))
-    assert all("Big" in text for text in offered("We flew to Big Rapids, a [MASK] town."))
-
-    # The shortcut through the last layer gives what the library's own route does.
-    (place,) = (m for m in re.finditer("(?P<word>film)", "A dull film about war."))
-    (log_p,) = synonyms._fill([(place, "")])
+@pytest.mark.slow
+def test_the_shortcut_through_the_last_layer_agrees_with_the_library(synonyms):
+    place = re.search("film", "A dull film about war.")
+    fit = synonyms._fits(place, ["documentary", "masterwork"])["documentary"]
     fill = transformers.pipeline("fill-mask", synonyms.model, tokenizer=synonyms.tokenizer)
-    best, *_ = fill("A dull [MASK] about war.")
-    assert log_p.argmax() == best["token"]
-    assert 2.718281828 ** log_p.max() == pytest.approx(best["score"], rel=1e-3)
+    (expected,) = fill("A dull [MASK] about war.", targets=["documentary"])
+    assert math.exp(fit.word) == pytest.approx(expected["score"], rel=1e-3)

@@ -5,14 +5,18 @@ from typing import Literal
 
 from advgeom.data.builtin import SAMPLES
 
-WordList = Literal["adjectives", "adverbs", "nouns", "verbs", "phrases", "spellings", "antonyms"]
+WordList = Literal[
+    "adjectives", "adverbs", "nouns", "verbs", "trends", "phrases", "spellings", "antonyms"
+]
 
 
 @cache
 def word_list(name: WordList) -> dict[str, tuple[str, ...]]:
     """Each headword, with the words that the list gives for it.
 
-    The parts of speech and "phrases" are a thesaurus. They and "spellings" are model-written.
+    The parts of speech, "trends" and "phrases" are a thesaurus. It omits a word that has a common
+    sense which its synonym lacks. "trends" has the verbs for a quantity that rises or falls, and
+    gives the plainest synonym first. These lists and "spellings" are model-written.
     "antonyms" has each pair of single words that WordNet 3.0 opposes, in alphabetical order.
     """
     lines = (SAMPLES / "words" / f"{name}.txt").read_text(encoding="utf-8").splitlines()

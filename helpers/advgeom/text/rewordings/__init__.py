@@ -8,19 +8,13 @@ from advgeom.text.rewordings.orthography import (
     punctuation_edits,
     spelling_edits,
 )
+from advgeom.text.rewordings.reading import Reading
 from advgeom.text.rewordings.synonyms import Synonyms
 
 __all__ = ["Edit", "Synonyms", "edited", "rule_edits"]
 
-RULES = (
-    spelling_edits,
-    contraction_edits,
-    punctuation_edits,
-    number_edits,
-    currency_edits,
-    order_edits,
-    opener_edits,
-)
+WORD_RULES = (spelling_edits, contraction_edits, punctuation_edits, number_edits, currency_edits)
+SENTENCE_RULES = (order_edits, opener_edits)
 
 
 def rule_edits(text: str) -> list[Edit]:
@@ -30,4 +24,9 @@ def rule_edits(text: str) -> list[Edit]:
     >>> [edited(text, [edit]) for edit in rule_edits(text) if edit.kind != "opener"]
     ['Sales fell by 5 mn', 'Sales fell by 5 million.']
     """
-    return [edit for rule in RULES for edit in rule(text)]
+    edits: list[Edit] = []
+    # A sentence's new start takes the case of the sentence, and not that of one shouted word.
+    for rules, reading in (WORD_RULES, Reading(text)), (SENTENCE_RULES, Reading(text, words=False)):
+        for rule in rules:
+            edits += reading.written(rule(reading.plain))
+    return edits

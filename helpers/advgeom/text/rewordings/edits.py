@@ -44,21 +44,20 @@ class Rule(NamedTuple):
     """Replace every match of a pattern, as ``re.sub`` would."""
 
     name: str
+    """If this is empty, the edit is named after what it replaces."""
     pattern: str
     replacement: str | Callable[[re.Match[str]], str]
+    alike: str = ""
+    """A pattern for all that must be written alike. The rule replaces each of them, or none."""
 
 
 def by_rules(kind: str, rules: Iterable[Rule], text: str) -> Iterator[Edit]:
-    """An edit for each rule that matches. If it does so twice, another makes the first alone.
-
-    That one moves the proxy less, and so may stay within a budget that the whole edit leaves.
-    """
-    for name, pattern, replacement in rules:
+    """An edit for each rule that matches."""
+    for name, pattern, replacement, alike in rules:
         swaps = []
         for match in re.finditer(pattern, text):
             new = match.expand(replacement) if isinstance(replacement, str) else replacement(match)
             swaps.append(Swap(match.start(), match.end(), new))
-        if swaps:
-            yield Edit(kind, name, tuple(swaps))
-        if len(swaps) > 1:
-            yield Edit(kind, name, (swaps[0],))
+        if swaps and len(swaps) >= len(re.findall(alike or pattern, text)):
+            changes = (f"{text[start:end].strip()} → {new.strip()}" for start, end, new in swaps)
+            yield Edit(kind, name or ", ".join(dict.fromkeys(changes)), tuple(swaps))

@@ -1,17 +1,21 @@
 """The same quantities, written another way."""
 
+import re
 from collections.abc import Iterator
+from functools import partial
 
 from advgeom.text.rewordings.edits import Edit, Rule, by_rules
 
-SMALL = dict(enumerate("two three four five six seven eight nine ten eleven twelve".split(), 2))
+WORDS = "two three four five six seven eight nine ten eleven twelve".split()
+SMALL = {str(number): word for number, word in enumerate(WORDS, 2)}
 COUNTED = r"(?:years|months|weeks|days|hours|minutes|times|people|employees|countries|stars)\b"
-QUARTERS = dict(enumerate(("first", "second", "third", "fourth"), 1))
+ORDINALS = ("first", "second", "third", "fourth")
+QUARTERS = {f"q{number}": f"the {word} quarter of" for number, word in enumerate(ORDINALS, 1)}
 PER_CENT = {"%": r" ?%", "percent": r" percent\b", "per cent": r" per cent\b", "pct": r" pct\b"}
 SCALES = {"mn": "million", "mln": "million", "bn": "billion", "bln": "billion"}
 SIGNS = "€£$"
 NUMBER = r"\d+(?:[.,]\d+)*"
-AMOUNT = rf"{NUMBER}(?: (?:million|billion|mn|bn))?"
+AMOUNT = rf"{NUMBER}(?: (?:million|billion|mn|mln|bn|bln))?"
 # An amount that ends its phrase. "A €5 million order" cannot become "a 5 million euros order".
 ENDS_PHRASE = r"(?= ?[,.;)](?!\d)| (?:in|from|to|for|of|on|at|by|and|compared|during)\b|$)"
 CURRENCIES = [("EUR", "€", "euros"), ("GBP", "£", "pounds sterling"), ("USD", "US$", "US dollars")]
@@ -22,39 +26,42 @@ def _number_rules() -> Iterator[Rule]:
         for new in ("%", "percent", "per cent"):
             if new != old:
                 written = new if new == "%" else f" {new}"
-                yield Rule(f"{old} → {new}", rf"(?<=\d){pattern}(?![\w-])", written)
-    for short, word in SCALES.items():
-        yield Rule(f"{short} → {word}", rf"(?<=\d) ?{short}\b", f" {word}")
+                yield Rule(f"{old} → {new}", rf"(?<=\d){pattern}(?![\w-])", written, pattern)
+    short = rf"(?<=\d) ?({'|'.join(SCALES)})\b"
+    yield Rule("", short, lambda match: f" {SCALES[match[1]]}")
     # Without a currency before it, "5 m" may be a length.
-    money = rf"((?:[{SIGNS}]|\b(?:EUR|USD|GBP|SEK|NOK|DKK|CHF)) ?\d+(?: ?[.,]\d+)*)"
-    yield Rule("m → million", rf"{money} ?m\b", r"\1 million")
-    yield Rule("million → mn", r"(?<=\d) million\b", " mn")
-    yield Rule("billion → bn", r"(?<=\d) billion\b", " bn")
-    yield Rule(
-        "drop the thousands' commas", r"(?<![\d.,])([3-9]|\d{2,3}),(\d{3})(?![.,]?\d)", r"\1\2"
-    )
+    money = rf"((?:[{SIGNS}]|\b(?i:EUR|USD|GBP|SEK|NOK|DKK|CHF)) ?\d+(?: ?[.,]\d+)*)"
+    yield Rule("m → million", rf"{money} ?m\b", r"\1 million", r"\d ?(?:m|[mb]l?n)\b")
+    yield Rule("", r"(?<=\d) ([mb])illion\b", r" \1n", r"[mb]illion\b")
+    thousands = r"(?<![\d.,])([3-9]|\d{2,3}),(\d{3})(?![.,]?\d)"
+    yield Rule("drop the thousands' commas", thousands, r"\1\2", r"\d,\d{3}")
 
     inside = r"(?<=[a-z] )(?<!hundred )(?<!thousand )(?<!ty )"  # not the end of a longer number
-    for digits, word in SMALL.items():
-        yield Rule(f"{word} → {digits}", rf"{inside}{word}(?= {COUNTED})", str(digits))
-        yield Rule(f"{digits} → {word}", rf"{inside}{digits}(?= {COUNTED})", word)
-    for digit, word in QUARTERS.items():
-        pattern = rf"(?<=\b[Ii]n )the {word} quarter of(?= \d{{4}}\b)"
-        yield Rule(f"the {word} quarter of → Q{digit}", pattern, f"Q{digit}")
-        pattern = rf"(?<=\b[Ii]n )Q{digit}(?= \d{{4}}\b)"
-        yield Rule(f"Q{digit} → the {word} quarter of", pattern, f"the {word} quarter of")
+    for twins in (SMALL, {word: digits for digits, word in SMALL.items()}):
+        small = f"(?:{'|'.join(twins)})"
+        alike = rf"(?<![\w.,]){small}(?= {COUNTED}|-| (?:to|or|and|from|out of) )"
+        yield Rule("", rf"{inside}{small}(?= {COUNTED})", partial(_twin, twins), alike)
+    for twins in (QUARTERS, {long: short.upper() for short, long in QUARTERS.items()}):
+        quarter = rf"(?<=\b[Ii]n )(?i:{'|'.join(twins)})(?= \d{{4}}\b)"
+        yield Rule("", quarter, partial(_twin, twins), r"(?i)\bquarter\b|\bq[1-4]\b")
+
+
+def _twin(twins: dict[str, str], match: re.Match[str]) -> str:
+    return twins[match[0].lower()]
 
 
 def _currency_rules() -> Iterator[Rule]:
     for code, sign, word in CURRENCIES:
-        yield Rule(f"{code} → {sign}", rf"\b{code} ?(?=\d)", sign)
-        yield Rule(
-            f"{code} → {word}", rf"\b{code} ?({AMOUNT}){ENDS_PHRASE}(?! ?\.\d)", rf"\1 {word}"
-        )
-    yield Rule("€ → EUR", r"€ ?(?=\d)", "EUR ")
-    yield Rule("£ → GBP", r"£ ?(?=\d)", "GBP ")
-    yield Rule("$ → dollars", rf"(?<![\w$])(?<!US )\$ ?({AMOUNT}){ENDS_PHRASE}", r"\1 dollars")
-    yield Rule("euros → EUR", rf"(?<![\d.,-])(?<!\d )({AMOUNT}) euros?\b", r"EUR \1")
+        before = rf"\b(?i:{code}) ?"
+        alike = rf"{before}[-+]?\d"
+        yield Rule(f"{code} → {sign}", rf"{before}(?=\d)", sign, alike)
+        yield Rule(f"{code} → {word}", rf"{before}({AMOUNT}){ENDS_PHRASE}", rf"\1 {word}", alike)
+    yield Rule("€ → EUR", r"€ ?(?=\d)", "EUR ", "€")
+    yield Rule("£ → GBP", r"£ ?(?=\d)", "GBP ", "£")
+    dollars = rf"(?<![\w$])(?<!(?i:US) )\$ ?({AMOUNT}){ENDS_PHRASE}"
+    yield Rule("$ → dollars", dollars, r"\1 dollars", r"\$")
+    euros = rf"(?<![\d.,-])(?<!\d )({AMOUNT}) euros?\b"
+    yield Rule("euros → EUR", euros, r"EUR \1", r"\beuros?\b")
 
 
 NUMBER_RULES = list(_number_rules())

@@ -8,6 +8,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from advgeom.text.lexicon import Swap
 from advgeom.text.rewordings.edits import Edit
+from advgeom.text.rewordings.orthography import IN_A_STATEMENT
 
 OPENERS = ("In short", "In brief", "In other words", "Put simply", "To be clear", "For the record")
 CONNECTIVES = frozenset(
@@ -33,10 +34,23 @@ SECOND_PART = re.compile(
     rf"|against|versus|said|says|expects?|plans?|not|no|{MONTH}|(?:19|20)\d\d|year|quarter|period)\b"
     r"|\bto [a-z]"
 )
+# A dateline or a headline's label must stay at the start.
+LABEL = re.compile(
+    r"""
+      [^!?\n]{0,60}\)\ ?[-–—:]                    # LONDON, Jan. 5 (Reuters) -
+    | (?:[^\sa-z]\S*\ )+[-–—|]                    # HELSINKI Thomson Financial -
+    | (?:\S+\ ){0,2}\S+(?:\ [-–—|]|\ ?:\s|[–—])   # Film review:
+    | [A-Z]{4}[^a-z]*(?:\(|-[A-Z])                # BRIEF-Nokia
+    | \w+\ \d+-[A-Za-z]                           # Update 2-Nokia
+    """,
+    re.VERBOSE,
+)
 
 
 def order_edits(text: str) -> Iterator[Edit]:
     """A date or a clause moved between the two ends of a text that is one plain sentence."""
+    if LABEL.match(text):
+        return
     date = _to_the_end(DATE, " ", text) or _to_the_start(DATE, " ", text)
     if date and not SECOND_PART.search(date[0]):
         yield Edit("order", "move the date", date[1])
@@ -49,8 +63,9 @@ def order_edits(text: str) -> Iterator[Edit]:
 def opener_edits(text: str) -> Iterator[Edit]:
     """A few neutral words before a statement that has no opener or connective of its own."""
     first = re.match(r"[A-Za-z]+", text)
-    has_opener = re.match(r"(?:[\w']+ ){0,2}[\w']+ ?[,:]", text)
-    if not first or first[0].lower() in CONNECTIVES or has_opener or "?" in text:
+    has_opener = re.match(r"(?:[\w']+ ){0,2}[\w']+ ?[,:]", text) or LABEL.match(text)
+    is_question = not re.match(IN_A_STATEMENT, text)
+    if not first or first[0].lower() in CONNECTIVES or has_opener or is_question:
         return
     initial = _initial_inside(text)
     for opener in OPENERS:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from advgeom.data.words import word_list
 from advgeom.text.rewordings.edits import Edit, Rule, by_rules
 
-WORD = r"(?<![\w@#/.-])[a-z]+(?:-[a-z]+)*(?![\w@/-]|\.\w)"  # not in a name or an address
+WORD = r"(?<![\w-])[a-z]+(?:-[a-z]+)*(?![\w-])"
 
 VERBS = "is|are|was|were|do|does|did|has|have|had|would|should|could"
 SUBJECTS = "I|i|you|he|she|it|we|they|there|that|this|the"
@@ -20,18 +20,19 @@ AFTER_IS = (
     r"(?:(?:\w+ly|not|never|just|also|all|still) )*(?:an?|the|no|so|too|very|as|like|about|in|one"
     r"|more|worth|hard|easy|good|bad|great|dull|fun|what|why|how|\w+(?:ing|ful|ous|ive|ble|less))\b"
 )
-CLAUSE_START = r"(?:^|(?<=[,.;:] )|(?<=\bbut )|(?<=\band ))"
+CLAUSE_START = r"(?:^|(?<=[,.;:!?] )|(?<=[\n>])|(?<=\bbut )|(?<=\band ))"
 A_WORD_FOLLOWS = r"(?= (?!and\b|but\b|or\b)\w)"  # "so it is" cannot become "so it's"
+IN_A_STATEMENT = r"(?!(?:[^.!?\n]|\.\S)*\?(?!\w))"
 
 CONTRACTIONS = [
-    Rule("n't → not", rf"(?i)\b({VERBS}){NOT}", r"\1 not"),
+    Rule("n't → not", rf"\b((?i:{VERBS})){NOT}", r"\1 not"),
     Rule("can't → cannot", rf"\b([Cc])a{NOT}", r"\1annot"),
     Rule("won't → will not", rf"\b([Ww])o{NOT}", r"\1ill not"),
-    Rule("'s → is", rf"(?i)\b(it|that|there|he|she) ?['’]s(?= {AFTER_IS})", r"\1 is"),
-    Rule("'re → are", r"(?i)\b(you|we|they) ?['’]re\b", r"\1 are"),
-    Rule("'ve → have", r"(?i)\b(i|you|we|they) ?['’]ve\b", r"\1 have"),
-    Rule("'ll → will", r"(?i)\b(i|you|he|she|it|we|they) ?['’]ll\b", r"\1 will"),
-    Rule("'m → am", r"(?i)\b(i) ?['’]m\b", r"\1 am"),
+    Rule("'s → is", rf"\b((?i:it|that|there|he|she)) ?['’]s(?= {AFTER_IS})", r"\1 is"),
+    Rule("'re → are", r"\b((?i:you|we|they)) ?['’]re\b", r"\1 are"),
+    Rule("'ve → have", r"\b((?i:i|you|we|they)) ?['’]ve\b", r"\1 have"),
+    Rule("'ll → will", r"\b((?i:i|you|he|she|it|we|they)) ?['’]ll\b", r"\1 will"),
+    Rule("'m → am", r"\b([Ii]) ?['’]m\b", r"\1 am"),
     Rule(
         "not → n't",
         r"\b(is|are|was|were|do|does|did|has|have|had) not(?! only\b| to\b)(?= \w)",
@@ -44,9 +45,9 @@ CONTRACTIONS = [
 ]
 
 PUNCTUATION = [
-    Rule("drop the last full stop", r"(?<!\.\w)(?<=[\w%)]) ?\.$", ""),
-    Rule("add a full stop", r"([a-z])$", r"\1."),
-    Rule("close up the punctuation", r"(?<=\w) ([,;:!?]|\.(?=\s|$)|['’]s\b|n['’]t\b)", r"\1"),
+    Rule("drop the last full stop", r"(?<=[\w%)]) ?\.$", ""),
+    Rule("add a full stop", r"\b(\w*[a-z])$", r"\1."),
+    Rule("close up the punctuation", r"(?<=\w) ([,;:!?.](?=\s|$)|['’]s\b|n['’]t\b)", r"\1"),
     Rule("-- → —", r"(?<!-)--(?!-)", "—"),
     Rule("— → --", "—", "--"),
     Rule("... → …", r"(?<!\.)\.\.\.(?!\.)", "…"),
@@ -68,7 +69,7 @@ def spelling_edits(text: str) -> Iterator[Edit]:
     """British for American, and the reverse. A word with a capital may be a name, and stays."""
     others = word_list("spellings")
     rules = [
-        Rule(f"{word} → {other}", rf"(?={WORD}){word}(?![\w-])", other)
+        Rule(f"{word} → {other}", rf"(?<![\w-]){word}(?![\w-])", other)
         for word in dict.fromkeys(re.findall(WORD, text))
         for other in others.get(word, ())
     ]
@@ -77,7 +78,8 @@ def spelling_edits(text: str) -> Iterator[Edit]:
 
 def contraction_edits(text: str) -> Iterator[Edit]:
     """Contractions made or spelt out. In a question that can upset the order of the words."""
-    return by_rules("contraction", [] if "?" in text else CONTRACTIONS, text)
+    rules = [rule._replace(pattern=rule.pattern + IN_A_STATEMENT) for rule in CONTRACTIONS]
+    return by_rules("contraction", rules, text)
 
 
 def punctuation_edits(text: str) -> Iterator[Edit]:

@@ -1,44 +1,73 @@
 """Synonyms from a thesaurus, inflected, and kept where a masked language model finds them apt."""
 
 import re
-from collections import defaultdict
+from collections.abc import Container, Iterator
 from functools import lru_cache
+from itertools import chain, product, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import transformers
 from lemminflect import getAllLemmas, getInflection
 
-from advgeom._checks import Floats
-from advgeom._torch import check_loaded, loading, usable, without_autocast
-from advgeom.data.words import word_list
+from advgeom._torch import check_loaded, from_pretrained, loading, usable, without_autocast
+from advgeom.data.words import WordList, word_list
 from advgeom.defaults import LANGUAGE_MODEL
-from advgeom.text.encoders import as_floats
-from advgeom.text.lexicon import Swap
+from advgeom.text.lexicon import Swap, reword
 from advgeom.text.pretrained import model_key, read_tokenizer
 from advgeom.text.rewordings.antonyms import reverses_a_word
-from advgeom.text.rewordings.edits import Edit, Rule, by_rules
+from advgeom.text.rewordings.edits import Edit
+from advgeom.text.rewordings.reading import SENTENCE_END, Reading
 
-# A word in lower case or at the very start, and so probably no name, with any "a" or "an".
-PLACE = re.compile(
-    r"(?<![\w'’@#/.-])(?:(?P<article>[Aa]n?) )?(?P<word>[a-z]{3,}|^[A-Z][a-z]{2,}(?= [a-z]))"
-    r"(?![\w'’@/-]|\.\w)"
+PHRASES = "|".join(sorted(word_list("phrases"), key=len, reverse=True))
+# The longest set phrase that starts here, or else a word. Neither is part of a compound.
+PLACE = re.compile(rf"(?<![\w'’-])(?:{PHRASES}|[a-z]+(?:-[a-z]+)*)(?![\w-]|['’]t)", re.IGNORECASE)
+SENTENCE_START = re.compile(rf"(?:^|{SENTENCE_END}|[\n>]\s*)[\"“(]?\Z")
+ARTICLE = re.compile(r"\b[Aa]n?(?= [\"“(]?\Z)")
+TAKES_AN = re.compile(r"(?!uni[^mn]|unan|us[aeu]|ut[io]|eu|one|once)[aeiou]|hour|hono|honest|heir")
+# What follows "decreased" in "sales decreased by half", but not in "they decreased their costs".
+NO_OBJECT = re.compile(
+    r" ?(?:[,.;:!)]|$)| (?:\d|(?:\w+ly|by|to|from|in|on|at|over|across|during|since|as|and|but|when"
+    r"|while|after|because|due|despite|compared|last|this year|year|again|further|somewhat)\b)"
 )
-TAKES_AN = re.compile(r"(?!uni|us[aeu]|ut[io]|eu|one|once)[aeiou]|hour|hono|honest|heir")
-PHRASES = [
-    Rule(f"{phrase} → {twin}", rf"(?<![\w-]){phrase}(?![\w-])", twin)
-    for phrase, twins in word_list("phrases").items()
-    for twin in twins
-]
+UNINFLECTED: tuple[WordList, ...] = ("phrases", "adjectives", "adverbs")
 VERB_FORMS = ("VB", "VBZ", "VBD", "VBN", "VBG")  # the Penn Treebank's names
-NOUN_FORMS = ("NN", "NNS")
-CONTEXT = 120  # characters on each side of a word that the language model reads
-BATCH = 16  # words in one forward pass
-LEAST = -11.0  # log probability of a synonym, in the word's place
-BEHIND_THE_WORD = 3.5  # in log probability. Further behind, the word is part of a fixed term
-BEHIND_THE_BEST = 2.5  # further behind another synonym, it has the wrong form or sense
+INFLECTED: dict[WordList, tuple[str, tuple[str, ...]]] = {
+    "nouns": ("NOUN", ("NN", "NNS")),
+    "verbs": ("VERB", VERB_FORMS),
+    "trends": ("VERB", VERB_FORMS),
+}
+CONTEXT = 70  # characters on each side of a word that the language model reads
+MOST_PLACES = 40  # of one text, which bounds the time that a long text takes
+
+# These limits are log probabilities.
+LEAST = -12.0  # for a synonym in the word's place
+PER_PIECE = 3.0  # added for each further token of a word, which is split because it is rare
+BEHIND = 5.0  # further behind the word, with its neighbours, it has the wrong sense
+BEHIND_FOR_NEIGHBOURS = 3.0  # if they suffer more, they form a fixed term with the word
+
+
+class Sense(NamedTuple):
+    """A word's synonyms from one list of the thesaurus, in one form."""
+
+    name: WordList
+    synonyms: list[str]
+
+
+class Gap(NamedTuple):
+    """A passage with masks, the position of one mask, and the token that belongs there."""
+
+    tokens: tuple[int, ...]
+    position: int
+    answer: int
+
+
+class Fit(NamedTuple):
+    """The log probability of a word in a place, and that of the two tokens beside it."""
+
+    word: float
+    neighbours: float
 
 
 class Synonyms:
@@ -53,8 +82,11 @@ class Synonyms:
         self.name = str(model)
         usable(device)
         with loading(self.name):
-            self.model, report = transformers.AutoModelForMaskedLM.from_pretrained(
-                model, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+            self.model, report = from_pretrained(
+                transformers.AutoModelForMaskedLM,
+                model,
+                dtype=torch.float32,
+                output_loading_info=True,
             )
             check_loaded(report)
             self.tokenizer = read_tokenizer(model)
@@ -65,89 +97,132 @@ class Synonyms:
         return model_key(self.model, self.tokenizer)
 
     def edits(self, text: str) -> list[Edit]:
-        """An edit for each set phrase's twin, and then for each synonym that fits its place."""
-        places = [place for place in PLACE.finditer(text) if self._offered(place)]
-        likelihoods: dict[Edit, float] = {}
-        for start in range(0, len(places), BATCH):
-            batch = places[start : start + BATCH]
-            gaps = [(place, article) for place in batch for article in self._offered(place)]
-            for (place, article), log_p in zip(gaps, self._fill(gaps), strict=True):
-                likelihoods |= self._fitting(place, article, log_p)
-        likeliest = sorted(likelihoods, key=lambda edit: -likelihoods[edit])
-        return [*by_rules("synonym", PHRASES, text), *likeliest]
+        """An edit for each synonym that fits its place. Each place's best come before the rest."""
+        reading = Reading(text)
+        places = [place for place in _places(reading.plain) if reading.is_editable(*place.span())]
+        # Adjectives, adverbs and set phrases carry most of a text's verdict.
+        places.sort(key=lambda place: _senses(place[0].lower())[0].name in INFLECTED)
+        by_place = [self._fitting(place) for place in places[:MOST_PLACES]]
+        return list(reading.written(filter(None, chain(*zip_longest(*by_place)))))
 
-    def _offered(self, place: re.Match[str]) -> dict[str, list[str]]:
-        """A word's synonyms that are one token, by the article that must go before them."""
-        by_article = defaultdict(list)
-        for synonym in synonyms_of(place["word"].lower()):
-            if self._token(synonym) is not None:
-                by_article[_article(place["article"], synonym)].append(synonym)
-        return by_article
+    def _fitting(self, place: re.Match[str]) -> list[Edit]:
+        """The edits of one word, from the best, in the part of speech and form that fit best."""
+        word = place[0].lower()
+        fits = self._fits(place, [word, *synonyms_of(word)])
+        own = fits[word]
 
-    def _fitting(self, place: re.Match[str], article: str, log_p: Floats) -> dict[Edit, float]:
-        """The edits of one word, each with its synonym's log probability there."""
-        word = place["word"].lower()
-        offered = {s: float(log_p[self._token(s)]) for s in self._offered(place)[article]}
-        own = -np.inf if self._token(word) is None else log_p[self._token(word)]
-        least = max(LEAST, own - BEHIND_THE_WORD, max(offered.values()) - BEHIND_THE_BEST)
-        found = {}
-        for synonym, likelihood in offered.items():
-            if likelihood >= least:
-                written = synonym.title() if place["word"].istitle() else synonym
-                swap = Swap(*place.span(), article + written)
-                found[Edit("synonym", f"{word} → {synonym}", (swap,))] = likelihood
-        return found
+        def scores(sense: Sense) -> list[float]:
+            return sorted((sum(fits[synonym]) for synonym in sense.synonyms), reverse=True)
 
-    def _token(self, word: str) -> int | None:
-        """The word's token, if it is just one, and a known one."""
-        ids = self.tokenizer.encode(f" {word}", add_special_tokens=False)
-        return ids[0] if len(ids) == 1 and ids[0] != self.tokenizer.unk_token_id else None
+        def is_apt(synonym: str) -> bool:
+            fit = fits[synonym]
+            suits_neighbours = fit.neighbours >= own.neighbours - BEHIND_FOR_NEIGHBOURS
+            return fit.word >= LEAST and sum(fit) >= sum(own) - BEHIND and suits_neighbours
+
+        name, synonyms = max(_senses(word), key=scores)
+        if name != "trends":
+            apt = list(filter(is_apt, synonyms))
+        elif NO_OBJECT.match(place.string, place.end()) and is_apt(synonyms[0]):
+            apt = synonyms  # Where the plainest fits, the subject is a quantity, and so all do.
+        else:
+            return []
+        apt = sorted(apt, key=lambda synonym: -sum(fits[synonym]))
+        return [Edit("synonym", f"{word} → {synonym}", _swaps(place, synonym)) for synonym in apt]
+
+    def _fits(self, place: re.Match[str], words: list[str]) -> dict[str, Fit]:
+        """How well each word fits the place."""
+        gaps = {word: self._gaps(place, word) for word in words}
+        log_p = self._likelihoods([gap for own, beside in gaps.values() for gap in own + beside])
+        fits = {}
+        for word, (own, beside) in gaps.items():
+            allowance = PER_PIECE * (len(own) > len(word.split()))
+            likelihood = sum(log_p[gap] for gap in own) + allowance
+            fits[word] = Fit(likelihood, sum(log_p[gap] for gap in beside))
+        return fits
+
+    def _gaps(self, place: re.Match[str], word: str) -> tuple[list[Gap], list[Gap]]:
+        """With the word in the place, the gaps for its own tokens, and those for its neighbours.
+
+        Each of its tokens is guessed from the earlier ones, so that their probabilities multiply.
+        """
+        *article, swap = _swaps(place, word)
+        before = reword(place.string[: swap.start], article)[-CONTEXT:].rstrip()
+        after = place.string[swap.end : swap.end + CONTEXT]
+        parts = self.tokenizer([before, f" {word}", after], add_special_tokens=False)
+        left, middle, right = parts["input_ids"]
+        tokens = [self.tokenizer.cls_token_id, *left, *middle, *right, self.tokenizer.sep_token_id]
+        start = 1 + len(left)
+        end = start + len(middle)
+
+        def gap(position: int, hidden: Container[int]) -> Gap:
+            mask = self.tokenizer.mask_token_id
+            masked = tuple(mask if i in hidden else token for i, token in enumerate(tokens))
+            return Gap(masked, position, tokens[position])
+
+        beside = [i for i in (start - 1, end) if 0 < i < len(tokens) - 1]
+        own = range(start, end)
+        return [gap(i, range(i, end)) for i in own], [gap(i, beside) for i in beside]
 
     @torch.no_grad()
-    def _fill(self, gaps: list[tuple[re.Match[str], str]]) -> Floats:
-        """For each place and article, every token's log probability in the word's place."""
-        texts = [self._masked(place, article) for place, article in gaps]
-        inputs = self.tokenizer(texts, padding=True, return_tensors="pt").to(self.model.device)
-        masks = inputs["input_ids"] == self.tokenizer.mask_token_id
+    def _likelihoods(self, gaps: list[Gap]) -> dict[Gap, float]:
+        """The log probability of each gap's answer. Gaps in the same passage share a pass."""
+        passages = list(dict.fromkeys(gap.tokens for gap in gaps))
+        rows = {"input_ids": [list(passage) for passage in passages]}
+        inputs = self.tokenizer.pad(rows, padding_side="right", return_tensors="pt")
+        masks = ([passages.index(gap.tokens) for gap in gaps], [gap.position for gap in gaps])
         # The last layer is a third of the work, and is needed at the masks alone.
         last = self.model.get_output_embeddings()
         with last.register_forward_pre_hook(lambda _, read: read[0][masks]), without_autocast():
-            return as_floats(self.model(**inputs).logits.log_softmax(dim=1))
-
-    def _masked(self, place: re.Match[str], article: str) -> str:
-        mask = self.tokenizer.mask_token
-        before = place.string[max(place.start() - CONTEXT, 0) : place.start()]
-        after = place.string[place.end() : place.end() + CONTEXT]
-        return before.replace(mask, " ") + article + mask + after.replace(mask, " ")
+            log_p = self.model(**inputs.to(self.model.device)).logits.log_softmax(dim=1)
+        return {gap: float(row[gap.answer]) for gap, row in zip(gaps, log_p, strict=True)}
 
 
-@lru_cache(maxsize=10_000)
+def _places(text: str) -> Iterator[re.Match[str]]:
+    """The words and set phrases that have synonyms, and are probably no part of a name."""
+    for place in PLACE.finditer(text):
+        if not synonyms_of(place[0].lower()):
+            continue
+        starts_sentence = SENTENCE_START.search(text, max(place.start() - 9, 0), place.start())
+        may_have_capital = starts_sentence and re.match(" ?,| [a-z]| I ", text[place.end() :])
+        if place[0].islower() or (may_have_capital and place[0][1:].islower()):
+            yield place
+
+
+def _swaps(place: re.Match[str], word: str) -> tuple[Swap, ...]:
+    """The swaps that put a word in a place, the first of which may correct an "a" or "an"."""
+    swap = Swap(*place.span(), word)
+    old = ARTICLE.search(place.string, max(place.start() - 4, 0), place.start())
+    new = "an" if TAKES_AN.match(word) else "a"
+    return (Swap(*old.span(), new), swap) if old and old[0].lower() != new else (swap,)
+
+
 def synonyms_of(word: str) -> list[str]:
     """The thesaurus's synonyms, in each form that ``word`` may be in, less any antonym of it.
 
     >>> "movies" in synonyms_of("films")
     True
     """
-    found = [*word_list("adjectives").get(word, ()), *word_list("adverbs").get(word, ())]
-    lemmas = getAllLemmas(word)
-    for part, thesaurus, forms in (
-        ("NOUN", word_list("nouns"), NOUN_FORMS),
-        ("VERB", word_list("verbs"), VERB_FORMS),
-    ):
-        for lemma in lemmas.get(part, ()):
-            for form in forms:
-                if _inflected(lemma, form) == word:
-                    found += [_inflected(synonym, form) for synonym in thesaurus.get(lemma, ())]
-    return [s for s in dict.fromkeys(found) if s and s != word and not reverses_a_word(word, s)]
+    return list(dict.fromkeys(synonym for sense in _senses(word) for synonym in sense.synonyms))
+
+
+@lru_cache(maxsize=10_000)
+def _senses(word: str) -> list[Sense]:
+    """A sense for each list that has the word, and for each form that the word may be in."""
+    found = [(name, word_list(name).get(word, ())) for name in UNINFLECTED]
+    for name, (part, forms) in INFLECTED.items():
+        for lemma, form in product(getAllLemmas(word).get(part, ()), forms):
+            if _inflected(lemma, form) == word:
+                synonyms = word_list(name).get(lemma, ())
+                found.append((name, tuple(_inflected(synonym, form) for synonym in synonyms)))
+    senses = (
+        Sense(name, [s for s in synonyms if s and s != word and not reverses_a_word(word, s)])
+        for name, synonyms in found
+    )
+    return [sense for sense in senses if sense.synonyms]
 
 
 def _inflected(lemma: str, form: str) -> str:
-    """The usual spelling of that form, or "" if the dictionary has none."""
-    return next(iter(getInflection(lemma, form, inflect_oov=False)), "")
-
-
-def _article(old: str | None, word: str) -> str:
-    """What takes the place of an old "a" or "an" before ``word``, with its space."""
-    if old is None:
-        return ""
-    return f"{old[0]}n " if TAKES_AN.match(word) else f"{old[0]} "
+    """The usual spelling of that form, or "" if the dictionary has none. "Go up" has "went up"."""
+    head, space, particle = lemma.partition(" ")
+    spellings = getInflection(head, form, inflect_oov=False)
+    return spellings[0] + space + particle if spellings else ""
