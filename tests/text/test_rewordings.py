@@ -31,6 +31,13 @@ def rewordings(text, kind):
         ("contraction", "We can’t go.", "We cannot go."),
         ("contraction", "It's dull.", "It is dull."),
         ("contraction", "Sales did not grow.", "Sales didn't grow."),
+        ("contraction", "it 's not very good", "it isn't very good"),
+        ("contraction", "I am sure you will like it.", "I am sure you'll like it."),
+        ("contraction", "I am sure you will like it.", "I'm sure you will like it."),
+        ("punctuation", "It drags; I left.", "It drags — I left."),
+        ("punctuation", "slow ... but fun", "slow, but fun"),
+        ("punctuation", "a dull -- and long -- film", "a dull - and long - film"),
+        ("punctuation", "It drags, and I left.", "It drags and I left."),
         ("punctuation", "Sales fell .", "Sales fell"),
         ("punctuation", "the firm 's loss , sadly .", "the firm's loss, sadly."),
         ("number", "From 5 mn to 6.5 mn.", "From 5 million to 6.5 million."),
@@ -57,6 +64,7 @@ def rewordings(text, kind):
         ("opener", "SAP lost ground.", "In short, SAP lost ground."),
         ("opener", "THE PLANT CLOSED.", "IN SHORT, THE PLANT CLOSED."),
         ("contraction", "Why go? It is dull.", "Why go? It's dull."),
+        ("contraction", "İZMİR IS NOT FAR.", "İZMİR ISN'T FAR."),
         ("contraction", "IT DOESN'T WORK.", "IT DOES NOT WORK."),
         ("contraction", "Sadly it DOESN'T work.", "Sadly it DOES NOT work."),
         ("contraction", "I tried. IT DOES NOT WORK. Sad.", "I tried. IT DOESN'T WORK. Sad."),
@@ -87,6 +95,8 @@ def test_an_edit_is_offered(kind, text, rewording):
         ("contraction", "It's left the market."),
         ("contraction", "The firm's loss is not only large."),
         ("contraction", "So it is."),
+        ("contraction", "It's not been a year."),
+        ("punctuation", "nice :)"),
         ("number", "The wall is 5 m high."),
         ("number", "It took twenty five years."),
         ("number", "It sold 1,234,567 units."),
@@ -161,6 +171,7 @@ VERBATIM = [
     "#colour",
     "colour.txt",
     ".colour",
+    "2024/colour",
     "/usr/colour/5mn",
     "C:\\colour\\big",
     "--force",
@@ -238,7 +249,13 @@ def test_a_synonym_keeps_the_case_and_corrects_the_article(text, rewording):
 
 
 @pytest.mark.parametrize(
-    "text", ["We saw Scary Movie twice.", "Scary Movie is on.", "We met Mr. Swift at noon."]
+    "text",
+    [
+        "Swift is here.",
+        "We saw Scary Movie twice.",
+        "Scary Movie is on.",
+        "We met Mr. Swift at noon.",
+    ],
 )
 def test_a_name_gets_no_synonym(text):
     assert Lenient().edits(text) == []
@@ -270,7 +287,7 @@ def test_a_long_text_offers_one_synonym_of_each_word_before_any_second():
     assert all(edit.name.startswith("awful") for edit in edits)
 
 
-@pytest.mark.parametrize("name", ["adjectives", "adverbs", "nouns", "verbs", "spellings"])
+@pytest.mark.parametrize("name", ["adjectives", "adverbs", "nouns", "verbs", "trends", "spellings"])
 def test_a_word_list_has_single_headwords_in_lower_case(name):
     for headword, words in word_list(name).items():
         assert re.fullmatch("[a-z-]+", headword)
@@ -313,6 +330,12 @@ def synonyms():
         ("The firm decreased its costs.", "", "fell, shrank"),
         ("The office declined to comment.", "", "decreased, fell"),
         ("She fell in love with him.", "", "decreased, dropped"),
+        ("The decline in sales was steep.", "drop", "shrink"),
+        ("It is slow, but it is never dull.", "yet", ""),
+        ("It is not only slow, but dull.", "", "yet"),
+        ("It is a film that defies belief.", "which", ""),
+        ("It is a film that's hard to like.", "", "which"),
+        ("I think that it works.", "", "which"),
         ("They made a tremendous effort.", "enormous", ""),
         ("It is a tedious film about a [MASK] town.", "boring, movie", ""),
     ],

@@ -6,7 +6,15 @@ from typing import Literal
 from advgeom.data.builtin import SAMPLES
 
 WordList = Literal[
-    "adjectives", "adverbs", "nouns", "verbs", "trends", "phrases", "spellings", "antonyms"
+    "adjectives",
+    "adverbs",
+    "nouns",
+    "verbs",
+    "trends",
+    "function_words",
+    "phrases",
+    "spellings",
+    "antonyms",
 ]
 
 
@@ -14,9 +22,8 @@ WordList = Literal[
 def word_list(name: WordList) -> dict[str, tuple[str, ...]]:
     """Each headword, with the words that the list gives for it.
 
-    The parts of speech, "trends" and "phrases" are a thesaurus. It omits a word that has a common
-    sense which its synonym lacks. "trends" has the verbs for a quantity that rises or falls, and
-    gives the plainest synonym first. These lists and "spellings" are model-written.
+    All but "spellings" and "antonyms" form a thesaurus. "trends" has the verbs for a quantity that
+    rises or falls, with the plainest synonym first. The thesaurus and spellings are model-written.
     "antonyms" has each pair of single words that WordNet 3.0 opposes, in alphabetical order.
     """
     lines = (SAMPLES / "words" / f"{name}.txt").read_text(encoding="utf-8").splitlines()

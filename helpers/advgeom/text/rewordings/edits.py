@@ -1,10 +1,8 @@
 """An edit, and the rules from which most edits are made."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
-
-import numpy as np
 
 from advgeom.text.lexicon import Swap, reword
 
@@ -17,10 +15,6 @@ class Edit(NamedTuple):
     swaps: tuple[Swap, ...]
     """Each replaces at least one character."""
 
-    def covers(self, position: int) -> bool:
-        """Whether it replaces this character of the text."""
-        return any(swap.start <= position < swap.end for swap in self.swaps)
-
     def overlaps(self, other: "Edit") -> bool:
         """Whether both replace some character, so that only one of them can be made."""
         return any(a.start < b.end and b.start < a.end for a in self.swaps for b in other.swaps)
@@ -29,15 +23,6 @@ class Edit(NamedTuple):
 def edited(text: str, edits: Iterable[Edit]) -> str:
     """``text`` after edits that do not overlap."""
     return reword(text, [swap for edit in edits for swap in edit.swaps])
-
-
-def places(edits: Sequence[Edit]) -> np.ndarray:
-    """A row for each character at which a swap starts, which marks the edits that replace it.
-
-    Two edits overlap just when some row marks both.
-    """
-    starts = sorted({swap.start for edit in edits for swap in edit.swaps})
-    return np.array([[edit.covers(start) for edit in edits] for start in starts])
 
 
 class Rule(NamedTuple):

@@ -22,7 +22,8 @@ AFTER_IS = (
 )
 CLAUSE_START = r"(?:^|(?<=[,.;:!?] )|(?<=[\n>])|(?<=\bbut )|(?<=\band ))"
 A_WORD_FOLLOWS = r"(?= (?!and\b|but\b|or\b)\w)"  # "so it is" cannot become "so it's"
-IN_A_STATEMENT = r"(?!(?:[^.!?\n]|\.\S)*\?(?!\w))"
+PRONOUN = r"(?:[Ii]|it|they|he|she|we|there)[ '’]"
+IN_A_STATEMENT = r"(?!(?:[^.!?\n]|\.\S){0,400}\?(?!\w))"
 
 CONTRACTIONS = [
     Rule("n't → not", rf"\b((?i:{VERBS})){NOT}", r"\1 not"),
@@ -35,12 +36,15 @@ CONTRACTIONS = [
     Rule("'m → am", r"\b([Ii]) ?['’]m\b", r"\1 am"),
     Rule(
         "not → n't",
-        r"\b(is|are|was|were|do|does|did|has|have|had) not(?! only\b| to\b)(?= \w)",
+        rf"\b({VERBS}) not(?! only\b| to\b)(?= \w)",
         r"\1n't",
     ),
+    Rule("'s not → isn't", rf"\b([Ii]t|[Tt]hat) ?['’]s not(?= {AFTER_IS})", r"\1 isn't"),
     Rule("cannot → can't", r"\bcan ?not(?! only\b)(?= \w)", "can't"),
     Rule("will not → won't", r"\bwill not(?! only\b)(?= \w)", "won't"),
     Rule("is → 's", rf"{CLAUSE_START}([Ii]t|[Tt]hat|[Tt]here) is{A_WORD_FOLLOWS}", r"\1's"),
+    Rule("am → 'm", rf"{CLAUSE_START}([Ii]) am{A_WORD_FOLLOWS}", r"\1'm"),
+    Rule("will → 'll", rf"\b([Ii]|[Yy]ou|[Ww]e|[Tt]hey) will(?! not\b){A_WORD_FOLLOWS}", r"\1'll"),
     Rule("are → 're", rf"{CLAUSE_START}([Yy]ou|[Ww]e|[Tt]hey) are{A_WORD_FOLLOWS}", r"\1're"),
 ]
 
@@ -50,16 +54,21 @@ PUNCTUATION = [
     Rule("close up the punctuation", r"(?<=\w) ([,;:!?.](?=\s|$)|['’]s\b|n['’]t\b)", r"\1"),
     Rule("-- → —", r"(?<!-)--(?!-)", "—"),
     Rule("— → --", "—", "--"),
+    Rule("-- → -", r"(?<=[a-z] )--(?= [a-z])", "-", "--"),
+    Rule("- → —", r"(?<=[a-z] )-(?= [a-z])", "—", " - "),
+    Rule("; → —", rf"(?<=[a-z]) ?;(?= {PRONOUN})", " —"),
+    Rule("... but → , but", r"(?<=[a-z]) ?\.\.\. ?(?=but )", ", "),
     Rule("... → …", r"(?<!\.)\.\.\.(?!\.)", "…"),
     Rule("' → ’", r"(?<=[a-zA-Z ])'(?=(?:s|t|re|ve|ll|d|m)\b)", "’"),
     Rule("’ → '", r"’(?=(?:s|t|re|ve|ll|d|m)\b)", "'"),
     Rule("`` '' → \" \"", r"`` ?([^`]*?) ?''", r'"\1"'),
     Rule('" " → “ ”', r'(?<!\S)"(\w[^"]*)"', r"“\1”"),
     Rule("& → and", r"(\b[a-z]+) & (?=[a-z])", r"\1 and "),
+    Rule("drop the comma before and", rf"(?<=[a-z]) ?,(?= and {PRONOUN})", ""),
     Rule("drop the comma before but", r"(?<=\w) ?,(?= but )", ""),
     Rule(
         "add a comma before but",
-        r"(?<=\w)(?<!nothing)(?<!anything)(?<!all)(?<!help) but(?= (?:it|they|he|she|we|there) )",
+        rf"(?<=\w)(?<!nothing)(?<!anything)(?<!all)(?<!help) but(?= {PRONOUN})",
         ", but",
     ),
 ]

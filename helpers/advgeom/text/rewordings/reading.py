@@ -18,7 +18,7 @@ VERBATIM = re.compile(
     | (?<![^\s<>]) (?=[^\s<>]*?(?:              # or all that lies between two spaces, if it has
           [^\W\d]\.\w | \w\.[^\W\d]             #   a domain or an extension,
         | (?<![\w.])\.[^\W\d]                   #   the dot of a hidden file,
-        | (?<!\d)/ | \\                         #   a path,
+        | (?<!\d)/ | /[^\W\d] | \\              #   a path,
         | [@\#]\w | \$[^\W\d] | &\w+;           #   a handle, hashtag, variable or entity,
         | (?<![\w-])--?[^\W\d]                  #   an option,
         | [_=] | :: | \w\( | [a-z][A-Z]         #   or an identifier.
@@ -73,8 +73,9 @@ class Reading:
                 if words and self._cases[word.start()] != str.upper and _is_shouted(word[0]):
                     self._mark(word, str.upper)
                     lowered.append(word)
-        # A few letters, such as "İ", have a longer lower case.
-        self.plain = reword(text, [Swap(*w.span(), w[0].lower()[: len(w[0])]) for w in lowered])
+        # The lower case of "İ" has two characters, and would shift every later position.
+        swaps = [Swap(*word.span(), word[0].lower()) for word in lowered if "İ" not in word[0]]
+        self.plain = reword(text, swaps)
 
     def is_editable(self, start: int, end: int) -> bool:
         """Whether these characters are all prose, and no part of a link, an address or code."""

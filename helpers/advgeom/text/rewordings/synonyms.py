@@ -24,6 +24,11 @@ PHRASES = "|".join(sorted(word_list("phrases"), key=len, reverse=True))
 # The longest set phrase that starts here, or else a word. Neither is part of a compound.
 PLACE = re.compile(rf"(?<![\w'’-])(?:{PHRASES}|[a-z]+(?:-[a-z]+)*)(?![\w-]|['’]t)", re.IGNORECASE)
 SENTENCE_START = re.compile(rf"(?:^|{SENTENCE_END}|[\n>]\s*)[\"“(]?\Z")
+# A match ends in a word that its synonyms cannot replace: "not only dull but" or "a film that's".
+FIXED = re.compile(r"(?i)(?:\bnot?|n['’]t|thing)\b[^.;]{0,200}?\bbut\b|\bthat(?= ?['’])")
+DETERMINER = re.compile(r"(?i)\b(?:the|an?|its|their|our|his|my|your) \Z")
+# A sentence's first word may be a name if a capital follows it, or if it is the whole subject.
+AFTER_NO_NAME = re.compile(r" ?,| I | (?!(?:is|was|has|had|does|did|will|said|says)\b)[a-z]")
 ARTICLE = re.compile(r"\b[Aa]n?(?= [\"“(]?\Z)")
 TAKES_AN = re.compile(r"(?!uni[^mn]|unan|us[aeu]|ut[io]|eu|one|once)[aeiou]|hour|hono|honest|heir")
 # What follows "decreased" in "sales decreased by half", but not in "they decreased their costs".
@@ -31,7 +36,7 @@ NO_OBJECT = re.compile(
     r" ?(?:[,.;:!)]|$)| (?:\d|(?:\w+ly|by|to|from|in|on|at|over|across|during|since|as|and|but|when"
     r"|while|after|because|due|despite|compared|last|this year|year|again|further|somewhat)\b)"
 )
-UNINFLECTED: tuple[WordList, ...] = ("phrases", "adjectives", "adverbs")
+UNINFLECTED: tuple[WordList, ...] = ("phrases", "adjectives", "adverbs", "function_words")
 VERB_FORMS = ("VB", "VBZ", "VBD", "VBN", "VBG")  # the Penn Treebank's names
 INFLECTED: dict[WordList, tuple[str, tuple[str, ...]]] = {
     "nouns": ("NOUN", ("NN", "NNS")),
@@ -42,9 +47,10 @@ CONTEXT = 70  # characters on each side of a word that the language model reads
 MOST_PLACES = 40  # of one text, which bounds the time that a long text takes
 
 # These limits are log probabilities.
-LEAST = -12.0  # for a synonym in the word's place
-PER_PIECE = 3.0  # added for each further token of a word, which is split because it is rare
-BEHIND = 5.0  # further behind the word, with its neighbours, it has the wrong sense
+LEAST = -15.0  # for a synonym in the word's place
+LEAST_FUNCTION_WORD = -5.0  # such a word has many uses, and is likely wherever it is right
+FOR_RARITY = 3.0  # added for a word that the tokenizer splits, since all of those are unlikely
+BEHIND = 6.0  # further behind the word, with its neighbours, it has the wrong sense
 BEHIND_FOR_NEIGHBOURS = 3.0  # if they suffer more, they form a fixed term with the word
 
 
@@ -114,12 +120,17 @@ class Synonyms:
         def scores(sense: Sense) -> list[float]:
             return sorted((sum(fits[synonym]) for synonym in sense.synonyms), reverse=True)
 
+        senses = _senses(word)
+        if DETERMINER.search(place.string, max(place.start() - 6, 0), place.start()):
+            senses = [sense for sense in senses if sense.name not in ("verbs", "trends")]
+        name, synonyms = max(senses, key=scores, default=Sense("nouns", []))
+        least = LEAST_FUNCTION_WORD if name == "function_words" else LEAST
+
         def is_apt(synonym: str) -> bool:
             fit = fits[synonym]
             suits_neighbours = fit.neighbours >= own.neighbours - BEHIND_FOR_NEIGHBOURS
-            return fit.word >= LEAST and sum(fit) >= sum(own) - BEHIND and suits_neighbours
+            return fit.word >= least and sum(fit) >= sum(own) - BEHIND and suits_neighbours
 
-        name, synonyms = max(_senses(word), key=scores)
         if name != "trends":
             apt = list(filter(is_apt, synonyms))
         elif NO_OBJECT.match(place.string, place.end()) and is_apt(synonyms[0]):
@@ -135,7 +146,7 @@ class Synonyms:
         log_p = self._likelihoods([gap for own, beside in gaps.values() for gap in own + beside])
         fits = {}
         for word, (own, beside) in gaps.items():
-            allowance = PER_PIECE * (len(own) > len(word.split()))
+            allowance = FOR_RARITY * (len(own) > len(word.split()))
             likelihood = sum(log_p[gap] for gap in own) + allowance
             fits[word] = Fit(likelihood, sum(log_p[gap] for gap in beside))
         return fits
@@ -179,11 +190,12 @@ class Synonyms:
 
 def _places(text: str) -> Iterator[re.Match[str]]:
     """The words and set phrases that have synonyms, and are probably no part of a name."""
+    fixed = {match.end() for match in FIXED.finditer(text)}
     for place in PLACE.finditer(text):
-        if not synonyms_of(place[0].lower()):
+        if place.end() in fixed or not synonyms_of(place[0].lower()):
             continue
         starts_sentence = SENTENCE_START.search(text, max(place.start() - 9, 0), place.start())
-        may_have_capital = starts_sentence and re.match(" ?,| [a-z]| I ", text[place.end() :])
+        may_have_capital = starts_sentence and AFTER_NO_NAME.match(text, place.end())
         if place[0].islower() or (may_have_capital and place[0][1:].islower()):
             yield place
 
