@@ -65,7 +65,6 @@ def _index(page: nodes.document, name: str, box: nodes.Element) -> None:
 
 
 def _verdict(app: Sphinx, claim: Claim) -> nodes.paragraph:
-    group = claim.check.__module__.removeprefix("advgeom.claims.")
     line = nodes.paragraph(classes=["verdict"])
     line += nodes.Text(f"Our verdict on {claim.title}, from ")
     line += addnodes.pending_xref(
@@ -74,7 +73,7 @@ def _verdict(app: Sphinx, claim: Claim) -> nodes.paragraph:
         refdoc=app.env.docname,
         refdomain="std",
         reftype="ref",
-        reftarget=_checks_label(group),
+        reftarget=_checks_label(claim.group),
         refexplicit=True,
         refwarn=True,
     )

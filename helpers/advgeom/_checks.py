@@ -32,6 +32,12 @@ def untensored(value: Any) -> Any:
 
 def array(name: str, value: ArrayLike, *shape: int | None, infinite: bool = False) -> Floats:
     """A non-empty float64 array without NaN. ``None`` in ``shape`` stands for any length."""
+    sparse = sys.modules.get("scipy.sparse")  # without it there are no sparse matrices
+    if sparse and sparse.issparse(value):  # only the caller knows what its missing entries mean
+        raise ValueError(
+            f"{name} is sparse: pass {name}.toarray() if its missing entries are zeros, or "
+            f"scipy.sparse.csgraph.shortest_path({name}, directed=False) if it is a graph"
+        )
     try:
         given = np.asarray(untensored(value))
         if given.dtype.kind not in REAL_DTYPES:

@@ -13,7 +13,7 @@ from advgeom.data import fashion_sample, sentences
 from advgeom.experiments import load_record, scorecard
 from advgeom.experiments.paper2.analysis import Outcomes
 from advgeom.text import Proxy, Target
-from advgeom.theory.uniform import vc_by_degree, vc_by_lifting, vc_deviation
+from advgeom.theory.population import vc_by_degree, vc_by_lifting, vc_deviation
 from advgeom.vision import embed, pgd, predict, small_cnn
 
 BOOK = Path(__file__).parents[2] / "book"

@@ -5,15 +5,15 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from advgeom.experiments.auditing import analysis as audit
 
 from advgeom.claims import causes
 from advgeom.data import corpus_check
 from advgeom.experiments import headline, load_record
-from advgeom.experiments.auditing import analysis as audit
 from advgeom.experiments.beyond.analysis import LEVEL
 from advgeom.experiments.beyond.tolerance import analysis as tolerance
 from advgeom.experiments.beyond.tolerance import design
-from advgeom.experiments.paper1 import analysis, validity
+from advgeom.experiments.paper1 import analysis
 from advgeom.experiments.paper1.scores import goals
 
 README = " ".join((Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8").split())
@@ -35,7 +35,7 @@ def about_the_papers():
     yield f"worst paraphrase seen has {table.measured[headline.BASELINE] / 100:.2f}"
     flips = analysis.held_out_flips(load_record("corpus-clouds"))
     yield f"Only {flips.any(axis=1).sum()} sentences flip within the budget"
-    loose = validity.resampled_aucs(load_record("clouds"))
+    loose = analysis.resampled_aucs(load_record("clouds"))
     yield f"looser paraphrases, by {loose['Z'][0]:.2f} to {loose['margin'][0]:.2f}"
     verdicts = corpus_check().verdict
     yield f"passed {sum(verdicts == 'passed')} of {len(verdicts)} of them"

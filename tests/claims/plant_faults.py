@@ -41,8 +41,6 @@ TABLE = {
         ("rem-4.3", 'method="inverted_cdf"', 'method="linear"'),
         ("thm-4.4", "math.log(2 /", "math.log(1 /"),
         ("thm-4.4", "np.minimum(curve + halfwidth, 1)", "np.minimum(curve + halfwidth / 2, 1)"),
-    ],
-    "uniform": [
         ("thm-5.1", "log_growth(v, 2 * n)", "log_growth(v, n)"),
         ("thm-5.1", "math.sqrt(8 *", "math.sqrt(2 *"),
         ("prop-5.2", "2 * b * w", "b * w"),
@@ -53,8 +51,6 @@ TABLE = {
     "margins": [
         ("def-6.1", "- eta * np.linalg.norm(", "+ eta * np.linalg.norm("),
         ("def-6.1", '<= check.number("rho"', '< check.number("rho"'),
-    ],
-    "margin_bounds": [
         ("thm-6.1", "math.log2(32 * math.e", "math.log(32 * math.e"),
         ("prop-6.2", "self.eta * math.sqrt(check", "self.eta * (check"),
         ("prop-6.2", "4 * spread / epsilon", "2 * spread / epsilon"),
@@ -85,8 +81,6 @@ TABLE = {
         ("ex-1", "index - (above != n)", "index - 1"),
         ("lem-5", "nearest - (nearest / N > x + slack)", "np.floor(x * N)"),
         ("lem-1", "np.minimum(n - below", "np.maximum(n - below"),
-    ],
-    "absorption": [
         ("prop-1", " - 1 / 10**k, 0)", ", 0)"),
         ("thm-4", "(np.minimum(down, up) + 1)", "np.minimum(down, up)"),
         ("cor-1", "0)] + bit", "0)]"),
@@ -113,8 +107,6 @@ TABLE = {
         ("thm-3", "clean.lower - attacked.upper, ", ""),
         ("lem-4", "(clean.upper + attacked.lower) / 2", "(clean.lower + attacked.upper) / 2"),
         ("cor-8", "* math.log(check", "* math.log2(check"),
-    ],
-    "exact_gw": [
         ("rem-4", "np.argmax(permuted", "np.argmin(permuted"),
         ("prop-3", "upper = 2 * float", "upper = float"),
     ],

@@ -9,8 +9,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from advgeom.claims import Outcome, Revision, all_claims, causes, report
-from advgeom.claims.claim import REGISTRY, CheckFailed, Verdict, agree, at_most, at_rate, require
+from advgeom.claims import GROUPS, Outcome, Revision, all_claims, causes, report
+from advgeom.claims.claim import CheckFailed, Verdict, agree, at_most, at_rate, require
 
 CLAIMS = all_claims()
 BOOK = Path(__file__).parents[2] / "book"
@@ -40,7 +40,7 @@ def test_importing_the_claims_and_all_the_theory_does_not_load_torch():
 
 def test_every_numbered_statement_has_one_claim():
     ids = [claim.id for claim in CLAIMS]
-    assert len(set(ids)) == len(ids) == sum(map(len, REGISTRY.values()))
+    assert len(set(ids)) == len(ids) == sum(map(len, GROUPS.values()))
     # Paper 1 has one counter for each section, and paper 2 one for each kind of statement.
     sections = {2: 7, 3: 4, 4: 5, 5: 4, 6: 6, 7: 7}
     kinds = {"thm": 11, "lem": 6, "prop": 3, "cor": 9, "asm": 3, "rem": 5, "ex": 1}
@@ -140,7 +140,7 @@ def test_a_report_has_a_row_for_each_claim_of_its_group():
 
 
 def test_a_report_stops_at_a_failing_check(monkeypatch):
-    monkeypatch.setitem(REGISTRY, "advgeom.claims.paper1.flips", [with_check(lambda rng: 1 / 0)])
+    monkeypatch.setitem(GROUPS, "paper1.flips", [with_check(lambda rng: 1 / 0)])
     with pytest.raises(AssertionError, match=CLAIMS[0].id):
         report("paper1.flips")
 

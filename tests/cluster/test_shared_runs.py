@@ -109,7 +109,7 @@ def test_a_record_from_a_cluster_equals_the_serial_one(
     name, cluster, tiny_clip, sentiment, monkeypatch
 ):
     monkeypatch.setattr("advgeom.experiments.paper1.recipes.SIZES", (2, 4))
-    monkeypatch.setattr("advgeom.experiments.paper1.samples.QUICK_STRIDE", 20)
+    monkeypatch.setattr("advgeom.experiments.paper1.study.QUICK_STRIDE", 20)
     smaller = replace(SIZES["quick"], sources=20, costly_sources=20, references=200, episodes=2)
     monkeypatch.setitem(SIZES, "quick", smaller)
     target = {"caltech101": tiny_clip, "soft-tokens": sentiment}.get(name)

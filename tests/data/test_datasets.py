@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from advgeom.data import datasets
-from advgeom.data.download import Unavailable, fetch
+from advgeom.data.datasets import Unavailable, fetch
 from advgeom.data.formats import read_class_archive, read_idx, read_npz
 from advgeom.experiments.paper2 import data as paper2_data
 from advgeom.experiments.registry import DATA_SETS
@@ -199,8 +199,8 @@ def test_cifar10_has_the_checksum_that_is_listed_for_its_address():
     )
 
 
-def test_unpacked_cifar10_is_preferred_to_a_copy_and_is_checked(folder, binary_sums):
-    (folder / "cifar10-jpeg.tar.xz").write_bytes(b"never opened")
+def test_unpacked_cifar10_is_preferred_to_the_python_version_and_is_checked(folder, binary_sums):
+    (folder / datasets.CIFAR10.name).write_bytes(b"never opened")
     (batches := folder / "cifar-10-batches-bin").mkdir()
     for name, data in BINARY.items():
         (batches / name).write_bytes(data)
@@ -227,16 +227,6 @@ def test_the_python_version_of_cifar10(publish, monkeypatch, folder):
     monkeypatch.setattr(datasets, "CIFAR10", publish(datasets.CIFAR10, archive))
     assert_array_equal(datasets.load_cifar10("train").images, PIXELS[:2])
     assert datasets.load_cifar10("test").labels.tolist() == [2]
-
-
-def test_the_jpeg_copy_of_cifar10_says_what_it_is(folder):
-    image = as_png(Image.fromarray(PIXELS[0].transpose(1, 2, 0)))
-    names = ("c/test/dog/0.png", "c/test/cat/0.png", "c/train/cat/0.png")
-    (folder / "cifar10-jpeg.tar.xz").write_bytes(as_tar(dict.fromkeys(names, image)))
-    found = datasets.load_cifar10("test")
-    assert "JPEG copy" in found.source
-    assert found.classes == ("cat", "dog")
-    assert_array_equal(found.images, PIXELS[[0, 0]])
 
 
 def test_caltech101_with_every_kind_of_image(publish, monkeypatch):

@@ -10,7 +10,7 @@ import torch
 
 from advgeom.data import sentences
 from advgeom.experiments import Record, load_record, reproduce
-from advgeom.experiments.paper1 import analysis, corpus, phrasebank, recipes
+from advgeom.experiments.paper1 import analysis, phrasebank, recipes
 from advgeom.experiments.paper1.study import Case, Study
 from advgeom.store import Store, fingerprint
 from advgeom.text import Proxy, Target, cloud_chart
@@ -136,9 +136,9 @@ def test_a_record_can_be_judged_again_at_another_threshold(tiny_study, ruled, tm
 
 
 def test_the_corpus_records_each_paraphrase_under_its_number(tiny_study, monkeypatch):
-    monkeypatch.setattr(corpus, "gate", lambda text, written, proxy: list(written[1:-1]))
+    monkeypatch.setattr(recipes, "gate", lambda text, written, proxy: list(written[1:-1]))
     tiny_study.sample = tiny_study.sample._replace(paraphrases={0: CLOUD})
-    tables = corpus.clouds(tiny_study)
+    tables = recipes.corpus_clouds(tiny_study)
     assert list(tables["refused"].number) == [0, len(CLOUD) - 1]
 
     both = pd.concat([tables["paraphrases"], tables["refused"]]).sort_values("number")
@@ -151,9 +151,9 @@ def test_the_corpus_records_each_paraphrase_under_its_number(tiny_study, monkeyp
 
 def test_the_chart_converges_as_the_lost_mass_vanishes(tiny_study):
     """The mass that a token loses falls like e to the minus τ, and so must the error."""
-    record = Record(corpus.convergence(tiny_study), {})
+    record = Record(recipes.convergence(tiny_study), {})
     errors = analysis.errors_in_tau(record, "Z").iloc[0]
-    assert list(errors.index) == list(corpus.TAUS[:-1])
+    assert list(errors.index) == list(recipes.TAUS[:-1])
     assert errors[10] > 20 * errors[15]
     assert errors[20] < 1e-4
 

@@ -9,7 +9,7 @@ import transformers
 from advgeom import cli
 from advgeom.data import corpus, sentences
 from advgeom.experiments import Record
-from advgeom.experiments.paper1 import phrasebank, samples, study
+from advgeom.experiments.paper1 import phrasebank, study
 from advgeom.experiments.paper1.study import Study
 from advgeom.experiments.registry import PAPER1_RECIPES
 from advgeom.text import Proxy, Target
@@ -90,9 +90,7 @@ def test_one_command_runs_on_all_the_sentences_of_the_authors_file(finbert, tmp_
 
 
 def test_two_spellings_of_a_sentence_are_one_sentence(tmp_path):
-    sample = samples.of_the_paper(
-        "paper", authors_file(tmp_path, ["Income rose.", "income rose ."])
-    )
+    sample = study.paper_sample("paper", authors_file(tmp_path, ["Income rose.", "income rose ."]))
     assert sample.rows.to_dict("index") == {3: {"text": "Income rose.", "label": "positive"}}
     assert sample.paraphrases == {3: tuple(PARAPHRASES * 2)}
 
@@ -118,7 +116,7 @@ def test_the_stand_in_learns_no_copy_of_a_sentence_or_of_a_paraphrase(
 
 def test_below_the_papers_scale_a_file_gives_only_the_paraphrases(tmp_path):
     path = authors_file(tmp_path, [sentences()[0].text, *AGREED])
-    first, *others = samples.of_the_paper("quick", path).paraphrases.values()
+    first, *others = study.paper_sample("quick", path).paraphrases.values()
     assert first == tuple(PARAPHRASES)
     assert others and not any(others)
 

@@ -8,7 +8,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC
 
 from advgeom.data import Images
-from advgeom.data.download import Unavailable
+from advgeom.data.datasets import Unavailable
 from advgeom.experiments import reproduce
 from advgeom.experiments.paper2 import data
 from advgeom.experiments.paper2.analysis import METRICS, Outcomes

@@ -8,12 +8,11 @@ import pytest
 from advgeom import cli, entropic_gw
 from advgeom.experiments import Record, speed
 from advgeom.experiments.records import SHIPPED
-from advgeom.experiments.speed import races
 
 
 @pytest.mark.slow
 def test_both_sides_of_every_race_agree(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(speed.growth, "QUICK_SIZES", (20,))  # each size starts a process
+    monkeypatch.setattr(speed, "QUICK_SIZES", (20,))  # each size starts a process
     assert cli.main(["benchmark", "--quick", "--json", "--out", str(tmp_path)]) == 0
     found = json.loads(capsys.readouterr().out)
     assert [row["agree"] for row in found["races"]] == [True] * 4
@@ -30,10 +29,10 @@ def test_a_wrong_answer_gives_status_1(monkeypatch):
         right = entropic_gw(A, B)
         return replace(right, energy=1.001 * right.energy)
 
-    monkeypatch.setattr(races, "entropic_gw", slightly_wrong)
-    monkeypatch.setattr(races, "run", lambda quick: [races._transport(quick=True)])
-    for part in (speed.costs, speed.growth):
-        monkeypatch.setattr(part, "run", lambda quick: [])
+    monkeypatch.setattr(speed, "entropic_gw", slightly_wrong)
+    monkeypatch.setattr(speed, "races", lambda quick: [speed._transport_race(quick=True)])
+    for part in ("costs", "growth"):
+        monkeypatch.setattr(speed, part, lambda quick: [])
     assert cli.main(["benchmark"]) == 1
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from advgeom import CalibratedDetector
 from advgeom.data import changes, fashion_sample
-from advgeom.data.download import Unavailable
+from advgeom.data.datasets import Unavailable
 from advgeom.defaults import HARMLESS
 from advgeom.experiments import Record, load_record, reproduce
 from advgeom.experiments.beyond.tolerance import analysis, design, photos

@@ -4,8 +4,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from advgeom.experiments import load_record
-from advgeom.experiments.paper1 import validity
-from advgeom.experiments.statistics import Estimate, resamples
+from advgeom.experiments.paper1 import analysis
+from advgeom.experiments.statistics import Estimate, aucs, resamples
 
 
 def test_only_pairs_from_one_group_are_counted():
@@ -21,12 +21,12 @@ def test_only_pairs_from_one_group_are_counted():
         return np.average([roc_auc_score(p.event, -p.score) for p in parts], weights=pairs)
 
     expected = [np.mean([by_scikit_learn(rows, s) for s in events]) for rows in resamples(60)[:3]]
-    assert validity.aucs_within(scores, events, groups)[:3] == pytest.approx(expected)
+    assert aucs(scores, events, groups)[:3] == pytest.approx(expected)
 
 
 def test_class_then_margin_puts_every_neutral_sentence_last():
     clouds = load_record("clouds")
-    score = validity.predictors(clouds)["class, then margin"][0]
+    score = analysis.predictors(clouds)["class, then margin"][0]
     sentences = clouds["sentences"].set_index("row").loc[score.index]
     expected = sentences.assign(neutral=sentences.label == "neutral")
     assert list(score.sort_values().index) == list(
@@ -37,7 +37,7 @@ def test_class_then_margin_puts_every_neutral_sentence_last():
 def test_a_gain_is_paired():
     """The AUCs vary far more than their difference does."""
     Z = np.random.default_rng(0).uniform(0.6, 0.9, 200)
-    draws = {"Z": Z} | dict(zip(validity.BASELINES, (Z - 0.01, Z, Z + 0.01), strict=True))
-    verdicts = map(validity.verdict, validity.gains(draws).values())
+    draws = {"Z": Z} | dict(zip(analysis.BASELINES, (Z - 0.01, Z, Z + 0.01), strict=True))
+    verdicts = map(analysis.verdict, analysis.gains(draws).values())
     assert list(verdicts) == ["ahead", "undecided", "behind"]
-    assert validity.verdict(Estimate(0.2, -0.01, 0.4)) == "undecided"
+    assert analysis.verdict(Estimate(0.2, -0.01, 0.4)) == "undecided"

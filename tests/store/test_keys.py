@@ -38,7 +38,7 @@ def test_a_users_class_stands_for_its_source_file(tmp_path, monkeypatch):
     ("edited", "matters"),
     [
         ("theory/gw.py", True),
-        ("theory/_transport.py", True),
+        ("theory/primes.py", False),
         ("_checks.py", True),
         ("plots.py", False),
     ],

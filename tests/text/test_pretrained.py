@@ -100,11 +100,11 @@ def test_the_keys_are_the_same_in_a_new_process(folders):
     code = """if True:
         from advgeom.experiments.paper1 import phrasebank, recipes, study
         from advgeom.store import fingerprint
-        from advgeom.text import builtin
+        from advgeom.text import charts
         from advgeom.tools.audit.auditor import Auditor
         key = fingerprint([
             Auditor(*folders, 0.4, 16, "cpu", without=["synonym"]).examine,
-            [builtin._cloud_arrays, phrasebank._train, study._classify, study._generate],
+            [charts._cloud_arrays, phrasebank._train, study._classify, study._generate],
             [recipes.soft_token_pencils, recipes._steps, recipes.cloud],
             study.Case(0, "a text", "positive", 1, 0),
         ])

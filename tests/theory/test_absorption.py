@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from advgeom import prime_quantize
-from advgeom.theory.absorption import (
+from advgeom.theory.primes import (
     absorbing_interval,
+    bracket,
     collision_probability,
     crossing_budget,
     largest_gap,
     safe_radius,
 )
-from advgeom.theory.primes import bracket
 
 
 @given(st.integers(1, 3), st.integers(-5, 1005))

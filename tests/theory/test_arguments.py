@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 
 from advgeom import Pencil, theory
-from advgeom.theory.margin_bounds import ReadoutClass
+from advgeom.theory.margins import ReadoutClass
 from advgeom.theory.separation import Envelope
 
 I2, PAIR, SWAP = np.eye(2), np.array([0.25, 0.75]), 1 - np.eye(2)

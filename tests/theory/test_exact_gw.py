@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.spatial.distance import pdist, squareform
 
-from advgeom.theory.exact_gw import exact_gw
+from advgeom.theory.separation import exact_gw
 
 generators = st.integers(0, 10**6).map(np.random.default_rng)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from advgeom.theory.margin_bounds import ReadoutClass, fat_shattering_term
+from advgeom.theory.margins import ReadoutClass, fat_shattering_term
 
 generators = st.integers(0, 10**6).map(np.random.default_rng)
 sizes = st.floats(0.1, 10)

@@ -6,8 +6,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
-from advgeom.theory.exact_gw import exact_gw
-from advgeom.theory.separation import Envelope, gw_envelope, gw_gap, is_attacked, separation_gap
+from advgeom.theory.separation import (
+    Envelope,
+    exact_gw,
+    gw_envelope,
+    gw_gap,
+    is_attacked,
+    separation_gap,
+)
 
 generators = st.integers(0, 10**6).map(np.random.default_rng)
 envelopes = st.tuples(st.integers(0, 20), st.integers(0, 5)).map(lambda t: Envelope(t[0], sum(t)))

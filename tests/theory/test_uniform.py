@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from advgeom import Pencil
-from advgeom.theory.uniform import (
+from advgeom.theory.population import (
     feature_lift,
     lifted_readout,
     log_growth,

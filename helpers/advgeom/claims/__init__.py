@@ -10,30 +10,25 @@ from typing import get_args
 import pandas as pd
 
 from advgeom import _checks as check
-from advgeom.claims.claim import REGISTRY, Cause, Claim, Outcome, Revision, Weight
-from advgeom.claims.paper1 import extensions, flips, margins, pencil, population, search, uniform
-from advgeom.claims.paper2 import absorption, envelopes, separation
-from advgeom.claims.paper2.later import REVISIONS
+from advgeom.claims.absorption import ABSORPTION
+from advgeom.claims.bounds import MARGINS, POPULATION, UNIFORM
+from advgeom.claims.claim import Cause, Claim, Outcome, Revision, Weight
+from advgeom.claims.envelopes import ENVELOPES
+from advgeom.claims.later import REVISIONS
+from advgeom.claims.pencil import FLIPS, PENCIL
+from advgeom.claims.search import EXTENSIONS, SEARCH
+from advgeom.claims.separation import SEPARATION
 
 __all__ = ["Cause", "Claim", "Outcome", "Revision", "all_claims", "causes", "report"]
 
-_CHAPTERS = (
-    pencil,
-    flips,
-    population,
-    uniform,
-    margins,
-    search,
-    extensions,
-    absorption,
-    envelopes,
-    separation,
-)
+_PAPER_1 = (PENCIL, FLIPS, POPULATION, UNIFORM, MARGINS, SEARCH, EXTENSIONS)
+_PAPER_2 = (ABSORPTION, ENVELOPES, SEPARATION)
+GROUPS = {group.name: group.claims for group in _PAPER_1 + _PAPER_2}
 
 
 def all_claims() -> list[Claim]:
     """Every claim, in the order of the book."""
-    claims = [claim for module in _CHAPTERS for claim in REGISTRY[module.__name__]]
+    claims = [claim for group in GROUPS.values() for claim in group]
     return [replace(claim, later=REVISIONS.get(claim.id)) for claim in claims]
 
 
@@ -66,12 +61,10 @@ def causes(paper: int) -> pd.DataFrame:
 
 def report(group: str) -> pd.DataFrame:
     """Run the checks of one group, such as ``"paper1.flips"``, and tabulate what they measured."""
-    claims = REGISTRY.get(f"{__name__}.{group}")
-    if not claims:
-        groups = ", ".join(module.__name__.removeprefix(f"{__name__}.") for module in _CHAPTERS)
-        raise ValueError(f"group must be one of {groups}, not {group!r}")
+    if group not in GROUPS:
+        raise ValueError(f"group must be one of {', '.join(GROUPS)}, not {group!r}")
     rows = {}
-    for claim in claims:
+    for claim in GROUPS[group]:
         outcome = claim.run()
         if not outcome.passed:
             raise AssertionError(f"the check of {claim.id} failed: {outcome.evidence}")

@@ -3,7 +3,6 @@
 import inspect
 import re
 import zlib
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -74,6 +73,8 @@ class Claim:
     """
 
     paper: int
+    group: str
+    """The name that ``report`` takes for the claim's chapter, such as "paper1.flips"."""
     id: str
     title: str
     verdict: Verdict
@@ -125,31 +126,37 @@ class Claim:
             return Outcome(False, f"crashed with {error!r}")
 
 
-REGISTRY: dict[str, list[Claim]] = defaultdict(list)  # by module
+class Group:
+    """The claims that one chapter of the book discusses, in the order of their definitions."""
 
+    def __init__(self, paper: int, topic: str) -> None:
+        self.paper = paper
+        self.name = f"paper{paper}.{topic}"
+        self.claims: list[Claim] = []
 
-def claim(
-    id: str, verdict: Verdict, title: str | None = None, *, cause: Cause | None = None
-) -> Callable[[Check], Check]:
-    """Register a check. Its docstring is the statement, then any comment as a second paragraph."""
-    kind, _, number = id.partition("-")
+    def claim(
+        self, id: str, verdict: Verdict, title: str | None = None, *, cause: Cause | None = None
+    ) -> Callable[[Check], Check]:
+        """Register a check, whose docstring is the statement and then, if needed, a comment."""
+        kind, _, number = id.partition("-")
 
-    def register(check: Check) -> Check:
-        statement, _, comment = (inspect.getdoc(check) or "").partition("\n\n")
-        registered = Claim(
-            paper=1 if ".paper1." in check.__module__ else 2,
-            id=id,
-            title=title or f"{KINDS[kind]} {number}",
-            verdict=verdict,
-            statement=" ".join(statement.split()),
-            comment=" ".join(comment.split()),
-            check=check,
-            cause=cause,
-        )
-        REGISTRY[check.__module__].append(registered)
-        return check
+        def register(check: Check) -> Check:
+            statement, _, comment = (inspect.getdoc(check) or "").partition("\n\n")
+            registered = Claim(
+                paper=self.paper,
+                group=self.name,
+                id=id,
+                title=title or f"{KINDS[kind]} {number}",
+                verdict=verdict,
+                statement=" ".join(statement.split()),
+                comment=" ".join(comment.split()),
+                check=check,
+                cause=cause,
+            )
+            self.claims.append(registered)
+            return check
 
-    return register
+        return register
 
 
 def require(condition: Any, expected: str) -> None:

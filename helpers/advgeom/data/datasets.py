@@ -1,22 +1,24 @@
-"""The five public data sets of the two papers.
+"""The public data sets of the two papers, and the code that downloads and verifies them.
 
 Each loader reads the official files from the folder named by ``ADVGEOM_DATA``, or downloads them.
 Some also accept an unofficial copy in that folder, and then say so in ``Images.source``.
 """
 
+import csv
 import hashlib
 import io
+import os
 import pickle
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from advgeom import _checks as check
-from advgeom.data.download import Download, fetch, local_file
 from advgeom.data.formats import read_class_archive, read_idx, read_npz, reading
 from advgeom.data.images import Images
 
@@ -25,6 +27,21 @@ if TYPE_CHECKING:
 
 Split = Literal["train", "test"]
 Agreement = Literal["all", "75", "66", "50"]
+TIMEOUT = 60  # seconds without a byte from the server
+
+
+class Unavailable(ValueError):
+    """There is no copy of a file here, and its server did not give one."""
+
+
+@dataclass(frozen=True)
+class Download:
+    """An official file. ``name`` is its path inside ``ADVGEOM_DATA`` or the cache."""
+
+    name: str
+    url: str
+    checksum: str  # "algorithm:digest"
+
 
 PHRASEBANK = Download(
     "FinancialPhraseBank-v1.0.zip",
@@ -32,6 +49,7 @@ PHRASEBANK = Download(
     "FinancialPhraseBank-v1.0.zip",
     "sha256:0e1a06c4900fdae46091d031068601e3773ba067c7cecb5b0da1dcba5ce989a6",
 )
+SST2 = "rewordings/sst2-dev.tsv"
 CIFAR10 = Download(
     "cifar-10-python.tar.gz",
     "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
@@ -123,6 +141,50 @@ FASHION_CLASSES = (
 KMNIST_CLASSES = ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")
 
 
+def local_file(name: str) -> Path | None:
+    """The file or folder ``name`` inside ``ADVGEOM_DATA``, if there is one."""
+    setting = os.environ.get("ADVGEOM_DATA")
+    if not setting:
+        return None
+    folder = Path(setting).expanduser()
+    if not folder.is_dir():
+        raise ValueError(f"ADVGEOM_DATA is set to {folder}, which is not a folder")
+    return folder / name if (folder / name).exists() else None
+
+
+def fetch(file: Download) -> Path:
+    """The verified file: from ``ADVGEOM_DATA``, the cache or its address.
+
+    A copy with the wrong checksum raises a plain ``ValueError``, and a full disk an ``OSError``.
+    """
+    import pooch  # these are slow to import, and the built-in samples need none of them
+    import requests
+
+    from advgeom.store import cache_folder
+
+    path = local_file(file.name)
+    if path:
+        algorithm, digest = file.checksum.split(":")
+        if not path.is_file() or pooch.file_hash(str(path), algorithm) != digest:
+            raise ValueError(f"{path} does not have the checksum of {file.url}: download it again")
+        return path
+    path = cache_folder() / "downloads" / file.name
+    remedy = f"save it as {file.name} in a folder, and set ADVGEOM_DATA to that folder"
+    try:
+        downloader = pooch.HTTPDownloader(timeout=TIMEOUT)
+        pooch.retrieve(file.url, file.checksum, path.name, path.parent, downloader=downloader)
+    except requests.RequestException as error:
+        failure = f"could not download {file.url} ({type(error).__name__}): {remedy}"
+        if path.exists():  # pooch replaces only a copy that fails its check
+            raise ValueError(f"{path} has the wrong checksum, and we {failure}") from error
+        raise Unavailable(failure) from error
+    except ValueError as error:
+        raise ValueError(f"{file.url} came with the wrong checksum: {remedy}") from error
+    except OSError as error:
+        raise OSError(f"cannot save {path}: {error}") from error
+    return path
+
+
 def check_split(split: Split) -> None:
     """Refuse a split that the data sets do not have."""
     check.choice("split", split, *get_args(Split))
@@ -133,13 +195,31 @@ def load_phrasebank(agreement: Agreement = "all") -> "pd.DataFrame":
 
     ``agreement`` is the share of its annotators who agreed: "all", "75", "66" or "50".
     """
-    import pandas as pd  # slow to import, and no other loader needs it
+    import pandas as pd  # slow to import, and the loaders of images do not need it
 
     check.choice("agreement", agreement, *get_args(Agreement))
     with zipfile.ZipFile(fetch(PHRASEBANK)) as archive:
         data = archive.read(f"FinancialPhraseBank-v1.0/Sentences_{agreement.title()}Agree.txt")
     rows = [line.decode("latin-1").rsplit("@", 1) for line in data.splitlines()]
     return pd.DataFrame(rows, columns=["text", "label"])
+
+
+def load_sst2() -> "pd.DataFrame":
+    """The 872 development sentences of SST-2, as columns text and label.
+
+    They have no official file with a checksum, so they are read only from ``ADVGEOM_DATA``.
+    """
+    import pandas as pd
+
+    path = local_file(SST2)
+    if path is None:
+        raise Unavailable(
+            f"SST-2 is needed: save it as {SST2} in a folder, and set ADVGEOM_DATA to that "
+            "folder. The manual's page on data says where it is from"
+        )
+    table = pd.read_csv(path, sep="\t", quoting=csv.QUOTE_NONE)
+    labels = table.label.map({0: "negative", 1: "positive"})
+    return pd.DataFrame({"text": table.sentence.str.strip(), "label": labels})
 
 
 def load_fashion_mnist(split: Split = "train") -> Images:
@@ -172,17 +252,12 @@ def load_kmnist(split: Split = "train") -> Images:
 def load_cifar10(split: Split = "train") -> Images:
     """CIFAR-10 (Krizhevsky 2009), from its official binary version, packed or unpacked.
 
-    If ``ADVGEOM_DATA`` lacks that but has the Python version, or else a JPEG copy named
-    ``cifar10-jpeg.tar.xz``, it is read instead. JPEG smooths the images, which flatters any
-    detector that looks at high frequencies. The copy is ordered by class, so shuffle it.
+    If ``ADVGEOM_DATA`` has only the official Python version, that is read instead.
     """
     check_split(split)
-    if not (local_file(CIFAR10_FOLDER) or local_file(CIFAR10_BINARY.name)):
-        if local_file(CIFAR10.name):
-            return _pickled_cifar10(split)
-        if copy := local_file("cifar10-jpeg.tar.xz"):
-            source = f"CIFAR-10 {split}, JPEG copy, {_checksum(copy)}"
-            return read_class_archive(copy, CIFAR_SIDE, source, split=split)
+    has_binary_version = local_file(CIFAR10_FOLDER) or local_file(CIFAR10_BINARY.name)
+    if not has_binary_version and local_file(CIFAR10.name):
+        return _pickled_cifar10(split)
     shape = 3, CIFAR_SIDE, CIFAR_SIDE
     row = np.dtype([("label", np.uint8), ("image", np.uint8, shape)])
     rows = np.frombuffer(b"".join(_binary_batches(split)), row)

@@ -6,9 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from advgeom.experiments.paper1 import validity
+from advgeom.experiments.paper1 import analysis
+from advgeom.experiments.paper1.analysis import CORPUS
 from advgeom.experiments.paper1.scores import AUTHORS_HELD_OUT_AUCS
-from advgeom.experiments.paper1.set_ups import CORPUS
 from advgeom.experiments.paper2.analysis import Outcomes
 from advgeom.experiments.paper2.scores import published
 from advgeom.experiments.records import load_record
@@ -34,9 +34,9 @@ def numbers() -> pd.DataFrame:
     Paper 1's rows are AUCs for a held-out flip in the corpus. Paper 2's are Algorithm 1's mean
     accuracy over each table's attacks: over every attempt, and then over the ``successes`` alone.
     """
-    by_predictor = validity.resampled_aucs(load_record(CORPUS.clouds))
+    by_predictor = analysis.resampled_aucs(load_record(CORPUS.clouds))
     rows = {}
-    for name, predictor in ((BUDGET, "Z"), (BASELINE, validity.WORST_SEEN), (MARGIN, "margin")):
+    for name, predictor in ((BUDGET, "Z"), (BASELINE, analysis.WORST_SEEN), (MARGIN, "margin")):
         theirs = float(AUTHORS_HELD_OUT_AUCS.get(predictor, np.nan))
         rows[name] = 100 * theirs, *estimate(100 * by_predictor[predictor]), np.nan
     for table, name in TABLES.items():

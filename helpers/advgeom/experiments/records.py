@@ -3,18 +3,22 @@
 import io
 import json
 import os
+import platform
 import zipfile
 from collections.abc import Collection
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
-from advgeom.store import atomically
+from advgeom.store import Store, atomically
+from advgeom.store.results import commit
 
 FORMAT = 1
 SHIPPED = Path(__file__).parents[1] / "records"
+LIBRARIES = ("advgeom", "numpy", "scipy", "torch", "transformers", "sentence-transformers")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,3 +91,14 @@ def load_record(name: str, tables: Collection[str] | None = None) -> Record:
 def _table(text: bytes) -> pd.DataFrame:
     """Only an empty cell is missing, so that a word such as "NA" stays a word."""
     return pd.read_csv(io.BytesIO(text), keep_default_na=False, na_values=[""])
+
+
+def provenance(store: Store) -> dict[str, Any]:
+    """The code, the machine and the time behind the results that a store has given so far."""
+    libraries = {name: version(name) for name in LIBRARIES}
+    return {
+        "commits": sorted(store.commits | {commit()}),
+        "libraries": {"python": platform.python_version()} | libraries,
+        "hardware": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+        "processor seconds": round(sum(store.seconds.values())),
+    }

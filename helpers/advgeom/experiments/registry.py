@@ -163,13 +163,13 @@ ZERO_SHOT_DETECTORS = {  # ``paper2.zero_shot`` offers their inputs
 
 
 def _on_sentences(name: str) -> Recipe:
-    run = Entry(f"{_PAPER1}.run:run", measure=Entry(f"{_PAPER1}.recipes:{name}"))
+    run = Entry(f"{_PAPER1}.study:run", measure=Entry(f"{_PAPER1}.recipes:{name}"))
     return Recipe(run, ("target", "paraphrases"), SCALES)
 
 
 def _on_the_corpus(name: str, **fixed: str) -> Recipe:
-    measure = Entry(f"{_PAPER1}.corpus:{name}")
-    run = Entry(f"{_PAPER1}.run:run", measure=measure, corpus=True, **fixed)
+    measure = Entry(f"{_PAPER1}.recipes:{name}")
+    run = Entry(f"{_PAPER1}.study:run", measure=measure, corpus=True, **fixed)
     return Recipe(run, () if fixed else ("target",), SCALES)
 
 
@@ -179,10 +179,10 @@ PAPER1_RECIPES = {
     "clouds": _on_sentences("clouds"),
 }
 OTHER_RECIPES = {
-    "corpus-clouds": _on_the_corpus("clouds"),
-    "corpus-clouds-sst2": _on_the_corpus("clouds", target=TARGET),
-    "corpus-soft-tokens": _on_the_corpus("soft_tokens"),
-    "corpus-soft-tokens-sst2": _on_the_corpus("soft_tokens", target=TARGET),
+    "corpus-clouds": _on_the_corpus("corpus_clouds"),
+    "corpus-clouds-sst2": _on_the_corpus("corpus_clouds", target=TARGET),
+    "corpus-soft-tokens": _on_the_corpus("corpus_soft_tokens"),
+    "corpus-soft-tokens-sst2": _on_the_corpus("corpus_soft_tokens", target=TARGET),
     "convergence": _on_the_corpus("convergence"),
     "witnesses": Recipe(Entry("advgeom.experiments.witnesses:witnesses"), scales=SCALES),
     "caltech101": Recipe(Entry(f"{_PAPER2}.zero_shot:zero_shot"), ("target",)),

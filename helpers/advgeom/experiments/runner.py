@@ -1,12 +1,15 @@
-"""Runs a recipe, and gives its tables their provenance."""
+"""Runs a recipe, and gives its tables their provenance.
+
+This is apart from ``records``, which the recipes import, so that an edit to the registry does not
+change the keys of their stored results.
+"""
 
 import shlex
 from contextlib import nullcontext
 from pathlib import Path
 
 from advgeom.experiments import registry
-from advgeom.experiments.provenance import provenance
-from advgeom.experiments.records import Record
+from advgeom.experiments.records import Record, provenance
 from advgeom.store import Store
 from advgeom.workers import Workers
 

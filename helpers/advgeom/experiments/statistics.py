@@ -125,22 +125,31 @@ def bootstrap(statistic: Callable[..., float], *columns: ArrayLike | pd.DataFram
     return estimate(resampled(statistic, *columns))
 
 
-def aucs(scores: ArrayLike, events: ArrayLike) -> Floats:
+def aucs(scores: ArrayLike, events: ArrayLike, groups: ArrayLike = 0) -> Floats:
     """The AUC of low ``scores`` for ``events`` on each of the :func:`resamples`.
 
     Each has a row for each sample. Where they have columns, the AUC is the mean over the columns
     that have both outcomes. The difference of two results is a paired bootstrap.
+
+    With ``groups``, which has the shape of ``events``, only pairs of samples from the same group
+    are compared. A sample whose group is NaN is left out.
     """
-    events = check.array("events", events).astype(bool).reshape(np.shape(events)[0], -1)
+    shape = np.shape(events)
+    events = check.array("events", events).astype(bool).reshape(shape[0], -1)
     n = len(events)
     scores = check.array("scores", scores, infinite=True)
     scores = np.broadcast_to(scores.reshape(n, -1), events.shape)
+    groups = np.broadcast_to(groups, shape).reshape(n, -1)
     weights = counts(n)
     total, count = np.zeros((2, len(weights)))
-    for score, event in zip(scores.T, events.T, strict=True):
+    for score, event, group in zip(scores.T, events.T, groups.T, strict=True):
         hit, miss = weights[:, event], weights[:, ~event]
         wins = (score[event, None] < score[~event]) + 0.5 * (score[event, None] == score[~event])
-        pairs = hit.sum(axis=1) * miss.sum(axis=1)
-        total += np.sum(hit @ wins * miss, axis=1) / np.maximum(pairs, 1)
+        together = group[event, None] == group[~event]
+        if together.all():
+            pairs = hit.sum(axis=1) * miss.sum(axis=1)
+        else:
+            pairs = np.sum(hit @ together * miss, axis=1)
+        total += np.sum(hit @ (wins * together) * miss, axis=1) / np.maximum(pairs, 1)
         count += pairs > 0
     return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0)

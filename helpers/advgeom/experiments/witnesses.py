@@ -7,10 +7,10 @@ from typing import Any, Literal
 import pandas as pd
 
 from advgeom.data import load_phrasebank, sentences, witness_grades
-from advgeom.data.pairs import load_sst2
+from advgeom.data.datasets import load_sst2
 from advgeom.defaults import JUDGE, PROXY, TARGET
 from advgeom.experiments.paper1 import phrasebank
-from advgeom.experiments.paper1.samples import Scale
+from advgeom.experiments.paper1.study import Scale
 from advgeom.experiments.records import Record
 from advgeom.store import Store, digest
 from advgeom.tools.audit.auditor import Auditor

@@ -1,7 +1,6 @@
 """Paper 1 on real transformers: the target, the proxy, and the charts that join them."""
 
-from advgeom.text.builtin import builtin_clouds
-from advgeom.text.charts import Chart, cloud_chart
+from advgeom.text.charts import Chart, builtin_clouds, cloud_chart
 from advgeom.text.encoders import Proxy, Target
 from advgeom.text.meaning import Meaning
 from advgeom.text.paraphrases import Paraphraser

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from advgeom._checks import Floats
+from advgeom.data import Sentence, sentences
+from advgeom.store import Store
 from advgeom.text.encoders import Proxy, Target
 from advgeom.theory.pencil import Pencil
 
@@ -44,3 +46,16 @@ def cloud_chart(text: str, paraphrases: Iterable[str], target: Target, proxy: Pr
 def moves(vectors: Floats) -> Floats:
     """The move from the first row to each of the others, as columns."""
     return (vectors[1:] - vectors[0]).T
+
+
+def builtin_clouds(target: Target, proxy: Proxy) -> list[Chart]:
+    """The cloud chart of each of :func:`advgeom.data.sentences`, in order.
+
+    They are computed once, and again whenever the sentences, the models or this code change.
+    """
+    stored = Store().call(_cloud_arrays, sentences(), target, proxy)
+    return [Chart(**arrays) for arrays in stored]
+
+
+def _cloud_arrays(rows: list[Sentence], target: Target, proxy: Proxy) -> list[dict[str, Floats]]:
+    return [vars(cloud_chart(row.text, row.paraphrases, target, proxy)) for row in rows]

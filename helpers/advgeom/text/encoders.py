@@ -1,25 +1,31 @@
-"""The two embedders of paper 1: the target under attack and the proxy that judges meaning."""
+"""The two embedders of paper 1: the target under attack and the proxy that judges meaning.
+
+A model is always called with token ids, as its own tokenizer would call it, because many models
+read more from the ids than their embeddings: where the text ends, its positions, or the decoder's
+input. ``Template`` builds those calls, and ``Embedded`` substitutes other embeddings during one.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch.overrides import TorchFunctionMode
 
 from advgeom._checks import Floats
 from advgeom._torch import last_linear_call, loading, usable, without_autocast
 from advgeom.defaults import PROXY, TARGET
 from advgeom.store import model_fingerprint
 from advgeom.text import pretrained
-from advgeom.text.inputs import Embedded, Inputs, Template
-from advgeom.text.pretrained import Classifier, Embedder, model_key
-from advgeom.text.probes import agree, probe_texts
+from advgeom.text.pretrained import Classifier, Embedder, model_key, probe_texts
 
 BATCH = 32  # texts or tangents in one forward pass
 RIVALS = 4  # classes in one reverse pass
+TOLERANCE = 1e-4  # of the largest entry of an output. Rounding in float32 stays far below it
+Inputs = dict[str, torch.Tensor]
 
 
 class Encoder(ABC):
@@ -65,11 +71,11 @@ class Encoder(ABC):
         own = np.array([self._own_output(text) for text in texts])
         if not np.isfinite(own).all():
             raise ValueError("its outputs are not numbers")
-        if not agree(self._output(self.embed(texts)), own):
+        if not _agree(self._output(self.embed(texts)), own):
             self._batch = 1
-            if not agree(self._output(self.embed(texts)), own):
+            if not _agree(self._output(self.embed(texts)), own):
                 raise ValueError("its own forward pass gives another output than ours does")
-        if not agree(self._output(embedding), own[-1]):
+        if not _agree(self._output(embedding), own[-1]):
             raise ValueError("its output does not follow from the embeddings of its tokens alone")
 
     @property
@@ -284,6 +290,13 @@ def as_floats(tensor: torch.Tensor) -> Floats:
     return tensor.detach().cpu().double().numpy()
 
 
+def _agree(ours: Floats, own: Floats) -> bool:
+    """Whether two outputs are equal up to rounding."""
+    if ours.shape != own.shape:
+        return False
+    return bool(np.abs(ours - own).max() <= TOLERANCE * np.abs(own).max())
+
+
 def _slopes(z: torch.Tensor, x: torch.Tensor, readouts: Floats) -> Floats:
     """The gradient with respect to ``x`` of each readout times ``z``, in one reverse pass."""
     weights = torch.tensor(readouts, dtype=z.dtype, device=z.device)
@@ -297,3 +310,72 @@ def _align(model: torch.nn.Module) -> None:
     would otherwise differ on a worker, which gets a copy."""
     for weight in model.parameters():
         weight.data = weight.data.clone()
+
+
+class Template:
+    """What a tokenizer puts around a text: its special tokens, token types and attention mask.
+
+    Args:
+        tokenizer: The model's tokenizer.
+        word: A word that it knows.
+        padding: The id to pad with.
+    """
+
+    def __init__(self, tokenizer: Any, word: str, padding: int) -> None:
+        self._padding = padding
+        self._example = dict(tokenizer(word, return_special_tokens_mask=True))
+        special = self._example.pop("special_tokens_mask")
+        places = [place for place, is_special in enumerate(special) if not is_special]
+        self._first = places[0]
+        self._last = places[-1]
+
+    def filler(self, length: int) -> list[int]:
+        """The ids of a text of this length, which repeats one token between the special ones."""
+        return self._stretched("input_ids", length)
+
+    def inputs(self, batch: Sequence[Sequence[int]], device: torch.device) -> Inputs:
+        """The model's arguments for these ids. Padding on the right leaves each token in place."""
+        longest = max(map(len, batch))
+        inputs = {}
+        for name in self._example:
+            if name == "input_ids":
+                rows = [[*ids] + [self._padding] * (longest - len(ids)) for ids in batch]
+            else:
+                rows = [
+                    self._stretched(name, len(ids)) + [0] * (longest - len(ids)) for ids in batch
+                ]
+            inputs[name] = torch.tensor(rows, device=device)
+        return inputs
+
+    def _stretched(self, name: str, length: int) -> list[int]:
+        values = self._example[name]
+        before = values[: self._first]
+        after = values[self._last + 1 :]
+        between = [values[self._first]] * (length - len(before) - len(after))
+        return (before + between + after)[:length]
+
+
+class Embedded(TorchFunctionMode):
+    """While this is entered, a model that looks up ``ids`` in ``table`` gets the rows of ``x``."""
+
+    def __init__(self, table: torch.Tensor, ids: torch.Tensor, x: torch.Tensor) -> None:
+        super().__init__()
+        self._table = table
+        self._ids = ids
+        self._x = x
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if func is torch.nn.functional.embedding and args[1] is self._table:
+            return self._replaced(args[0].flatten(), result.flatten(0, -2)).view_as(result)
+        return result
+
+    def _replaced(self, asked: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """An encoder asks for the text, perhaps padded. A decoder asks for it one place later."""
+        length = len(self._ids)
+        for shift in (0, 1):
+            if torch.equal(asked[shift:length], self._ids[: length - shift]):
+                return torch.cat([rows[:shift], self._x[: length - shift], rows[length:]])
+        return rows

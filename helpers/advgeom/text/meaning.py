@@ -18,10 +18,10 @@ from advgeom.text.pretrained import (
     load_classifier,
     model_key,
     name_of,
+    probe_texts,
     run,
     token_limit,
 )
-from advgeom.text.probes import probe_texts
 
 NEGATIONS = frozenset("no not never none nobody nothing nowhere neither nor without cannot".split())
 _SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen

@@ -1,4 +1,4 @@
-"""What the Hugging Face text models share: loading, a limit on length, and a key for the store."""
+"""Loads and checks the Hugging Face text models, and gives each a key for the store."""
 
 import copy
 import json
@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections import Counter
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,7 +17,6 @@ from transformers.models.auto import modeling_auto
 from advgeom._torch import check_loaded, from_pretrained, loading, located, one_line, usable
 from advgeom.defaults import PROXY
 from advgeom.store import fingerprint
-from advgeom.text.probes import probe_texts
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
@@ -37,6 +37,8 @@ Classifier: TypeAlias = (
 """A Hub name, a folder, a loaded model, a pipeline, or the pair of a model and its tokenizer."""
 Embedder: TypeAlias = "str | Path | SentenceTransformer"
 """A Hub name, a folder or a loaded model."""
+PROBED_TOKENS = 100  # tokens that are looked at, spread over the vocabulary
+PROBE_LENGTHS = (1, 5)  # in words. They differ, so that a batch of the two is padded
 
 
 def name_of(model: Any) -> str:
@@ -300,3 +302,27 @@ def _tokenizer_key(tokenizer: Any) -> list[Any]:
         tokenizer.padding_side,
         tokenizer.pad_token_id,
     ]
+
+
+def probe_texts(tokenizer: Any) -> list[str]:
+    """A short text and a longer one, in the tokenizer's own words, whatever their language."""
+    words = _known_words(tokenizer)
+    if len(words) < 2:
+        raise ValueError(
+            "its tokenizer knows no words, as happens when the tokenizer's files are missing: "
+            "save them beside the weights with `tokenizer.save_pretrained`"
+        )
+    return [" ".join(islice(cycle(words), length)) for length in PROBE_LENGTHS]
+
+
+def _known_words(tokenizer: Any) -> list[str]:
+    """Words of the vocabulary that the tokenizer can read back, those of fewest tokens first."""
+    special = set(tokenizer.all_special_ids)  # the unknown token is one of them
+    stride = max(tokenizer.vocab_size // PROBED_TOKENS, 1)
+    lengths = {}
+    for token in reversed(range(0, tokenizer.vocab_size, stride)):
+        word = tokenizer.decode([token]).strip()
+        ids = tokenizer.encode(word, add_special_tokens=False, verbose=False)
+        if word.isalpha() and ids and special.isdisjoint(ids):
+            lengths[word] = len(ids)
+    return sorted(lengths, key=lambda word: lengths[word])

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from advgeom import _checks as check
 from advgeom._checks import Floats
-from advgeom.theory.absorption import largest_gap
+from advgeom.theory.primes import largest_gap
 
 Form = Literal["printed", "proved", "repaired"]
 Units = Literal["pixels", "paper"]

@@ -1,4 +1,8 @@
-"""The entropic Gromov-Wasserstein discrepancy (paper 2, Definition 6 and appendix F)."""
+"""The entropic Gromov-Wasserstein discrepancy (paper 2, Definition 6 and appendix F).
+
+The outer iteration comes first, and then its inner step, which is entropic optimal transport. Every
+decision is taken for each problem alone, so no result depends on the rest of the batch.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +13,22 @@ from scipy.special import entr
 
 from advgeom import _checks as check
 from advgeom._checks import Floats
-from advgeom.theory._transport import entropic_plan, require_dense
 
 TOLERANCE = 1e-9  # on the change of the plan in one step, as in POT
 LARGEST_COST = 1e250  # of a product of two distances over ε, so that sums of them stay finite
+MARGINAL_TOLERANCE = 1e-12  # on the marginals of each inner transport problem
+
+# Sinkhorn's iteration is tried on costs with a range below MILD_COST, for which exp(−cost) is far
+# from underflow. Testing for convergence costs as much as a step, so it is done once a round.
+MILD_COST = 50
+SINKHORN_ROUNDS = 8
+STEPS_PER_ROUND = 5
+
+FLAT_COST = 4  # the range of a cost that Newton's method solves from a cold start
+NEWTON_STEPS = 200
+# The Hessian is singular, since a constant can move from the rows' potentials to the columns'.
+DAMPING = 1e-3  # added to its diagonal, for each unit of error in the marginals
+LEAST_DAMPING = 1e-15
 
 
 @dataclass(frozen=True)
@@ -61,7 +77,6 @@ def entropic_gw(
     """
     epsilon = check.positive("epsilon", epsilon)
     max_iter = check.integer("max_iter", max_iter)
-    require_dense(C1=C1, C2=C2, p=p, q=q, init=init)
     C1 = check.distance_matrix("C1", C1)
     C2 = check.distance_matrix("C2", C2)
     if abs(C1).max() * abs(C2).max() > LARGEST_COST * epsilon:
@@ -102,7 +117,7 @@ def _solve(
         previous = plan[todo]
         # The energy's gradient, less the terms that are constant along a row or a column.
         gradient = -4 * C1[todo] @ previous @ C2[todo]
-        current = entropic_plan(gradient / epsilon, p[todo], q[todo])
+        current = _entropic_plan(gradient / epsilon, p[todo], q[todo])
         plan[todo] = current
         todo = todo[np.linalg.norm(current - previous, axis=(1, 2)) > TOLERANCE]
         if not todo.size:
@@ -141,3 +156,95 @@ def _weights(name: str, value: ArrayLike | None, length: int) -> Floats:
     if weights.min() < 0 or abs(total - 1).max() > check.INPUT_ROUNDING:
         raise ValueError(f"{name} must be non-negative and sum to 1")
     return weights / total
+
+
+def _entropic_plan(cost: Floats, p: Floats, q: Floats) -> Floats:
+    """The couplings T of ``p`` and ``q`` that minimise ⟨cost, T⟩ + KL(T ‖ p ⊗ q).
+
+    Shapes are (batch, n, m), (batch, n) and (batch, m). Sinkhorn's iteration is quick on mild
+    costs but stalls or underflows on steep ones, which go to Newton's method in the log domain.
+    """
+    cost = cost - cost.min(axis=(1, 2), keepdims=True)
+    plan, solved = _sinkhorn(cost, p, q)
+    if not solved.all():
+        plan[~solved] = _anneal(cost[~solved], p[~solved], q[~solved])
+    return plan
+
+
+def _sinkhorn(cost: Floats, p: Floats, q: Floats) -> tuple[Floats, np.ndarray]:
+    """The plans that a few of Sinkhorn's steps find, and a mask that says which those are."""
+    plan = np.empty_like(cost)
+    solved = np.zeros(len(cost), dtype=bool)
+    todo = np.flatnonzero(cost.max(axis=(1, 2)) < MILD_COST)
+    kernel = np.exp(-cost[todo])
+    v = q[todo]
+    for _ in range(SINKHORN_ROUNDS):
+        if not todo.size:
+            break
+        rows, columns = p[todo], q[todo]
+        for _ in range(STEPS_PER_ROUND):
+            previous_v = v
+            u = rows / np.einsum("bij,bj->bi", kernel, v)
+            column_sums = np.einsum("bij,bi->bj", kernel, u)
+            v = columns / column_sums
+        done = abs(previous_v * column_sums - columns).max(axis=1) < MARGINAL_TOLERANCE
+        plan[todo[done]] = u[done, :, None] * kernel[done] * v[done, None, :]
+        solved[todo[done]] = True
+        todo, kernel, v = todo[~done], kernel[~done], v[~done]
+    return plan, solved
+
+
+def _anneal(cost: Floats, p: Floats, q: Floats) -> Floats:
+    """Solve for a flattened cost, then double it until it is the true one.
+
+    The state is log(T / p ⊗ q). Doubling it doubles the cost and keeps the potentials as a warm
+    start, and it stays finite where a weight is zero.
+    """
+    with np.errstate(divide="ignore"):
+        log_p = np.log(p)[:, :, None]
+        log_q = np.log(q)[:, None, :]
+    doublings = np.ceil(np.log2(np.maximum(cost.max(axis=(1, 2)) / FLAT_COST, 1)))
+    state = -cost / 2 ** doublings[:, None, None]
+    for remaining in range(int(doublings.max()), -1, -1):
+        state[doublings > remaining] *= 2
+        started = doublings >= remaining
+        state[started] = _balance(state[started], log_p[started], log_q[started])
+    return np.exp(state + log_p + log_q)
+
+
+def _balance(state: Floats, log_p: Floats, log_q: Floats) -> Floats:
+    """Add row and column potentials to ``state`` until its plan has the right marginals."""
+    todo = np.arange(len(state))
+    identity = np.eye(state.shape[2])
+    for _ in range(NEWTON_STEPS):
+        current = state[todo]
+        log_rows, log_columns = log_p[todo], log_q[todo]
+        # Sinkhorn's steps on the rows, the columns and the rows again, which so come out exact.
+        current -= _logsumexp(current + log_columns, axis=2)
+        current -= _logsumexp(current + log_rows, axis=1)
+        current -= _logsumexp(current + log_columns, axis=2)
+        state[todo] = current
+
+        given_row = np.exp(current + log_columns)
+        plan = np.exp(log_rows) * given_row
+        mass = plan.sum(axis=1)
+        shortfall = np.exp(log_columns[:, 0]) - mass
+        error = abs(shortfall).max(axis=1)
+        unsolved = error >= MARGINAL_TOLERANCE
+        if not unsolved.any():
+            break
+
+        # A damped Newton step on the column potentials. Within a range of 1 the curvature of
+        # log-sum-exp changes little, so the step needs no line search.
+        diagonal = mass + DAMPING * error[:, None] + LEAST_DAMPING
+        hessian = identity * diagonal[:, None, :] - plan.mT @ given_row
+        step = np.linalg.solve(hessian[unsolved], shortfall[unsolved, :, None]).mT
+        todo = todo[unsolved]
+        state[todo] += step / np.maximum(np.ptp(step, axis=2, keepdims=True), 1)
+    return state
+
+
+def _logsumexp(x: Floats, axis: int) -> Floats:
+    """Several times quicker than SciPy's on small arrays."""
+    top = x.max(axis=axis, keepdims=True)
+    return top + np.log(np.exp(x - top).sum(axis=axis, keepdims=True))

@@ -25,8 +25,7 @@ from advgeom.experiments.paper2 import scoring, tables
 from advgeom.experiments.paper2.attacks import run_tasks
 from advgeom.experiments.paper2.recipes import predictions
 from advgeom.experiments.paper2.suite import Attack, suite
-from advgeom.experiments.provenance import provenance
-from advgeom.experiments.records import Record
+from advgeom.experiments.records import Record, provenance
 from advgeom.store import Store, fingerprint, model_fingerprint
 from advgeom.vision import Attacked
 from advgeom.vision.attacks.losses import Loss

@@ -1,6 +1,10 @@
-"""Section 8's quantities, computed from records. Each result has one row for each sentence."""
+"""Section 8's quantities, computed from records, and the held-out test of Z's predictions.
+
+Unless a function says otherwise, its result has one row for each sentence.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,8 +12,30 @@ from numpy.typing import ArrayLike
 
 from advgeom._checks import Floats
 from advgeom.experiments.records import Record
+from advgeom.experiments.statistics import Estimate, aucs, estimate
 
 PARTED = 1.25  # about the least difference that shows on the logarithmic axes of Figure 2
+# The held-out test of Z's predictive validity. Z is better than something simpler if it is ahead of
+# all three BASELINES on the first outcome. The other outcomes show how far that answer carries.
+WORST_SEEN = "worst paraphrase seen"
+BASELINES = ("margin", "class, then margin", WORST_SEEN)
+
+
+class SetUp(NamedTuple):
+    """Sentences, their paraphrases and a target."""
+
+    name: str
+    soft_tokens: str
+    clouds: str
+
+
+PHRASEBANK = SetUp("PhraseBank", "soft-tokens", "clouds")
+"""The paper's data, with generated paraphrases. The target is FinBERT or its stand-in."""
+CORPUS = SetUp("corpus", "corpus-soft-tokens", "corpus-clouds")
+"""The same kind of target, on our own sentences and their faithful paraphrases."""
+CORPUS_SST2 = SetUp("corpus, SST-2", "corpus-soft-tokens-sst2", "corpus-clouds-sst2")
+"""The SST-2 model, on those of them that are not neutral."""
+SET_UPS = (PHRASEBANK, CORPUS, CORPUS_SST2)
 
 
 def pencils(record: Record, ridge: float = 1e-3, q: int | None = None) -> pd.DataFrame:
@@ -130,3 +156,53 @@ def rejudged(clouds: Record, least: float) -> Record:
     splits["first_faithful_flip"] = nearest.stack()[places].to_numpy()
     tables = clouds.tables | {"paraphrases": found, "splits": splits}
     return Record(tables, clouds.provenance | {"judge's threshold": least}, clouds.shipped)
+
+
+def predictors(clouds: Record) -> dict[str, pd.DataFrame]:
+    """Each predictor, with a row for each sentence and a column for each random split.
+
+    A low value foretells a flip.
+    """
+    Z = held_out(clouds, "Z")
+    sentences = clouds["sentences"].set_index("row").loc[Z.index]
+    neutral_last = (sentences.prediction == "neutral") * sentences.margin.max()
+
+    def in_every_split(values: pd.Series) -> pd.DataFrame:
+        return pd.DataFrame(dict.fromkeys(Z.columns, values))
+
+    return {
+        WORST_SEEN: held_out(clouds, "least_lead"),
+        "Z": Z,
+        "Z, easiest rival": held_out(clouds, "Z_easiest"),
+        "Σ_w": -held_out(clouds, "sigma"),
+        "class, then margin": in_every_split(neutral_last + sentences.margin),
+        "margin": in_every_split(sentences.margin),
+        "gradient margin": in_every_split(sentences.gradient_margin),
+    }
+
+
+def outcomes(clouds: Record) -> dict[str, pd.DataFrame]:
+    """Whether the held-out half has a flip, under three readings of which flips count."""
+    return {
+        "within the budget": held_out_flips(clouds),
+        "at any distance": held_out(clouds, "first_flip") < np.inf,
+        "within the budget, and judged faithful": held_out_flips(clouds, faithful=True),
+    }
+
+
+def resampled_aucs(clouds: Record) -> dict[str, Floats]:
+    """Each predictor's AUC for a flip within the budget, on the same resampled sentences."""
+    events = held_out_flips(clouds)
+    return {name: aucs(scores, events) for name, scores in predictors(clouds).items()}
+
+
+def gains(draws: dict[str, Floats]) -> dict[str, Estimate]:
+    """Z's AUC less each baseline's, with the interval of the paired difference."""
+    return {name: estimate(draws["Z"] - draws[name]) for name in BASELINES}
+
+
+def verdict(gain: Estimate) -> str:
+    """Whether Z is "ahead", "behind" or, if the interval holds zero, "undecided"."""
+    if gain.low > 0:
+        return "ahead"
+    return "behind" if gain.high < 0 else "undecided"

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from advgeom._checks import Floats
-from advgeom.experiments.paper1.validity import BASELINES
+from advgeom.experiments.paper1.analysis import BASELINES
 from advgeom.experiments.statistics import estimate
 from advgeom.plots import BLUE, FIGURE_WIDTH, GREY, ORANGE, RED
 from advgeom.theory.population import attackability, dkw_band, quantile_overlay
@@ -51,25 +51,6 @@ def figure_3(pencils: pd.DataFrame, etas: Floats) -> Figure:
     overlays(pencils.lambda_star, r"$\lambda^*$", ":", RED)
     ax.set(xlabel="budget η", ylabel="attackability")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    return figure
-
-
-def compare_aucs(aucs: dict[str, Floats], baseline: str) -> Figure:
-    """Each predictor's AUC, and its paired difference from the baseline's, with 95% intervals.
-
-    ``aucs`` holds each predictor's values on the resamples. Those named after Z are drawn in blue.
-    """
-    size = (FIGURE_WIDTH, LABELS_HEIGHT + ROW_HEIGHT * len(aucs))
-    figure, (levels, gains) = plt.subplots(1, 2, sharey=True, figsize=size)
-    for row, (name, values) in enumerate(aucs.items()):
-        _interval(levels, row, values, name)
-        _interval(gains, row, values - aucs[baseline], name)
-
-    levels.set_yticks(np.arange(len(aucs)), list(aucs))
-    levels.set(xlabel="AUC", xlim=(None, 1), ylim=(len(aucs) - 0.5, -0.5))
-    levels.axvline(0.5, color=GREY, linewidth=1, linestyle=":")  # chance
-    gains.set(xlabel=f"gain over {baseline}")
-    gains.axvline(0, color=GREY, linewidth=1, linestyle=":")
     return figure
 
 

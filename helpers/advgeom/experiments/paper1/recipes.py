@@ -1,4 +1,8 @@
-"""The measurements behind section 8. Each recipe returns the tables of one record."""
+"""The measurements behind section 8. Each recipe returns the tables of one record.
+
+The recipes on the paper's sentences come first, and then those on our corpus, whose paraphrases are
+written to keep the meaning.
+"""
 
 from functools import partial
 from typing import Any
@@ -18,6 +22,7 @@ from advgeom.text import (
     cloud_chart,
 )
 from advgeom.text.charts import RIDGE, moves
+from advgeom.text.paraphrases import gate
 
 RIDGES = (1e-6, 1e-4, 1e-3, 1e-2)  # the paper's range, and one far below it
 SIZES = (32, 64, 128)  # the values of q, a soft-token chart's number of directions
@@ -27,6 +32,8 @@ SPLITS = 25  # of each cloud, into a half that builds Z and a half that tests it
 SMALLEST_CLOUD = 2  # with fewer paraphrases, none could be held out
 QUICK_STEPS = 2  # sentences at the quick scale of Experiment 2, which forms the whole of G
 NOT_CHECKED = {"meaning": "not checked", "entails": np.nan, "entailed": np.nan}
+TAUS = (10, 15, 20, 25, 30)  # the last stands for the limit
+TAU_STRIDE = 5  # every fifth sentence is measured at each τ
 
 
 def soft_tokens(study: Study) -> Tables:
@@ -160,3 +167,53 @@ def _describe(chart: Chart, case: Case, target: Target, ridge: float = RIDGE) ->
         "Z": pencil.flip_budget(chart.z, case.w, case.b),
         "Z_easiest": pencil.multiclass_budget(chart.z, target.W, target.b),
     }
+
+
+def corpus_clouds(study: Study) -> Tables:
+    """Experiments 1, 3, 4 and 5 in the cloud chart, and what the gate refuses."""
+    written = study.sample.paraphrases
+    assert written is not None
+    cases = [case._replace(paraphrases=written[case.row]) for case in study.cases()]
+    measure = partial(_gated_cloud, study.target, study.proxy, study.meaning)
+    return study.tables(measure, cases, "clouds")
+
+
+def _gated_cloud(target: Target, proxy: Proxy, meaning: Meaning, case: Case) -> Tables:
+    """A paraphrase's ``number`` is its place among its sentence's, as they were written."""
+    written = case.paraphrases
+    passed = gate(case.text, written, proxy)
+    refused = [text for text in written if text not in passed]
+    tables = {}
+    if len(passed) >= SMALLEST_CLOUD:
+        # The first is the judge's control, and as written it would be the smallest change.
+        np.random.default_rng([case.row, 1]).shuffle(passed)
+        tables = cloud(target, proxy, meaning, case._replace(paraphrases=tuple(passed)))
+        tables["paraphrases"].insert(0, "number", list(map(written.index, passed)))
+    if refused:
+        sentence, *others = proxy.embed([case.text, *refused])
+        tables["refused"] = pd.DataFrame(
+            {
+                "number": list(map(written.index, refused)),
+                "distance": np.linalg.norm(others - sentence, axis=1),
+                "flip": [label != case.label for label in target.predict(refused)],
+            }
+        )
+    return tables
+
+
+def corpus_soft_tokens(study: Study) -> Tables:
+    """Experiments 1 and 3 with soft tokens."""
+    measure = partial(soft_token_pencils, SoftTokens(study.target, study.proxy), (min(SIZES),))
+    return study.tables(measure, study.cases(), "soft tokens")
+
+
+def convergence(study: Study) -> Tables:
+    """The soft-token pencil at each τ. A sentence has the same random draws at all of them."""
+    cases = study.cases()[::TAU_STRIDE]
+    pencils = []
+    for tau in TAUS:
+        measure = partial(
+            soft_token_pencils, SoftTokens(study.target, study.proxy, tau), (min(SIZES),)
+        )
+        pencils.append(study.tables(measure, cases, f"τ = {tau}")["pencils"].assign(tau=tau))
+    return {"sentences": study.sentences, "pencils": pd.concat(pencils, ignore_index=True)}

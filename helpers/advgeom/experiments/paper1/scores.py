@@ -9,7 +9,7 @@ import pandas as pd
 
 from advgeom._checks import Floats
 from advgeom.experiments.paper1 import analysis
-from advgeom.experiments.paper1.set_ups import CORPUS, CORPUS_SST2, SetUp
+from advgeom.experiments.paper1.analysis import CORPUS, CORPUS_SST2, SetUp
 from advgeom.experiments.published import Published, Score
 from advgeom.experiments.records import Record, load_record
 from advgeom.experiments.statistics import (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from advgeom.data import Images, fashion_sample
-from advgeom.data.download import Unavailable
+from advgeom.data.datasets import Unavailable
 from advgeom.experiments.paper2.sizes import Sizes
 from advgeom.experiments.registry import DataSet
 

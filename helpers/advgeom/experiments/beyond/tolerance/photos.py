@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from advgeom.data import Images
-from advgeom.data.download import Unavailable, local_file
+from advgeom.data.datasets import Unavailable, local_file
 from advgeom.defaults import PHOTO_RESNET
 from advgeom.experiments.paper2.suite import Attack, patch
 from advgeom.store import digest

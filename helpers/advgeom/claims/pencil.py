@@ -1,12 +1,13 @@
-"""Section 2: the pencil."""
+"""The claims of paper 1's sections 2 and 3: the pencil, and local flips."""
+
+from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
-from scipy.optimize import brentq
+from scipy.optimize import bisect, brentq
 
-from advgeom.claims.claim import Rng, agree, claim, require, slope
-from advgeom.claims.paper1 import causes
-from advgeom.claims.paper1.toys import (
+from advgeom.claims.claim import Cause, Group, Rng, agree, require, slope
+from advgeom.claims.toys import (
     Linear,
     Map,
     best_ratio,
@@ -18,8 +19,25 @@ from advgeom.claims.paper1.toys import (
 )
 from advgeom.theory.pencil import Pencil
 
+PENCIL = Group(1, "pencil")
+FLIPS = Group(1, "flips")
 
-@claim("lem-2.1", "holds")
+RETURN = Cause(
+    "A proxy that returns to its start",
+    "slip",
+    "The local theory takes for granted that texts near in the proxy are near in the chart. A "
+    "small enough chart makes that so.",
+)
+TIE = Cause(
+    "An exact tie",
+    "slip",
+    "When the budget equals the flip budget exactly, the score lands on zero, which counts as "
+    "positive. Whether that is a flip depends on the side that it came from. The paper notes ties "
+    "elsewhere, and no measured number depends on them.",
+)
+
+
+@PENCIL.claim("lem-2.1", "holds")
 def quadratic_forms(rng: Rng) -> str:
     """Near a text, each model's squared displacement is a quadratic form in the chart."""
     E = smooth_map(rng, d=5, q=2, unit=True)
@@ -41,7 +59,7 @@ def quadratic_forms(rng: Rng) -> str:
     )
 
 
-@claim("prop-2.2", "holds")
+@PENCIL.claim("prop-2.2", "holds")
 def attackers_solution(rng: Rng) -> str:
     """The largest squared target move within budget η is η²λ*, along the top eigenvector."""
     errors = []
@@ -56,7 +74,7 @@ def attackers_solution(rng: Rng) -> str:
     return f"An optimiser agrees to {max(errors):.0e}, with and without a ridge."
 
 
-@claim("rem-2.3", "holds")
+@PENCIL.claim("rem-2.3", "holds")
 def whitened_norm(rng: Rng) -> str:
     """λ* is the squared norm of the target's Jacobian after whitening by the proxy."""
     toy = Linear.random(rng)
@@ -68,7 +86,7 @@ def whitened_norm(rng: Rng) -> str:
     return f"Equal to the norm, and within {error:.0e} of an exact ill-conditioned case."
 
 
-@claim("prop-2.4", "holds")
+@PENCIL.claim("prop-2.4", "holds")
 def chart_invariance(rng: Rng) -> str:
     """A smooth change of coordinates changes neither the spectrum nor the best target move.
 
@@ -98,7 +116,7 @@ def chart_invariance(rng: Rng) -> str:
     return f"The spectra agree to {error:.0e}. With a ridge, rescaling moves λ* from {moved}."
 
 
-@claim("rem-2.5", "holds")
+@PENCIL.claim("rem-2.5", "holds")
 def coordinate_free(rng: Rng) -> str:
     """λ* is not an artefact of the coordinates.
 
@@ -112,7 +130,7 @@ def coordinate_free(rng: Rng) -> str:
     return f"Unchanged by a new basis; {nested[0]:.2f} with one direction, {nested[-1]:.2f} with 8."
 
 
-@claim("rem-2.6", "holds")
+@PENCIL.claim("rem-2.6", "holds")
 def sensitivity_matrix(rng: Rng) -> str:
     """S is free of coordinates and positive semidefinite, and its norm is λ*."""
     toy = Linear.random(rng)
@@ -124,7 +142,7 @@ def sensitivity_matrix(rng: Rng) -> str:
     return f"S has the eigenvalues that SciPy finds for the pencil, to {error:.0e}."
 
 
-@claim("rem-2.7", "holds")
+@PENCIL.claim("rem-2.7", "holds")
 def target_side(rng: Rng) -> str:
     """Over all unit readouts and all attacks, the score changes by at most η√λ*."""
     toy = Linear.random(rng)
@@ -139,7 +157,7 @@ def target_side(rng: Rng) -> str:
     return f"A joint search over readout and attack agrees to {error:.0e}."
 
 
-@claim("txt-singular", "holds", "Section 2, singular B")
+@PENCIL.claim("txt-singular", "holds", "Section 2, singular B")
 def singular_proxy(rng: Rng) -> str:
     """λ* is finite exactly when every direction that the proxy misses leaves the target still."""
     toy = Linear.random(rng, q=2)
@@ -155,7 +173,7 @@ def singular_proxy(rng: Rng) -> str:
     return f"Finite with a shared kernel. Otherwise the ratio near the kernel is {ratio:.0e}."
 
 
-@claim("eq-2.11", "conditional", cause=causes.RETURN)
+@PENCIL.claim("eq-2.11", "conditional", cause=RETURN)
 def small_budgets(rng: Rng) -> str:
     """For a small budget the true attack problem reduces to the quadratic one.
 
@@ -177,3 +195,100 @@ def small_budgets(rng: Rng) -> str:
     predicted = eta * np.sqrt(Pencil([[1]], [[0], [1]]).lambda_star)  # the target is u itself
     require(chord(2 * np.pi) <= eta and predicted < 2 * np.pi, "a full circle is within budget")
     return f"Locally the ratio is {ratio:.4f}. A circular proxy allows 2π, not {predicted:.0e}."
+
+
+def _flips(toy: Linear, eta: float) -> bool:
+    """Whether the step of length η along the flip direction changes the predicted sign."""
+    u = toy.pencil.flip_direction(toy.z, toy.w, toy.b)
+    attacked = toy.s0 + eta * toy.gradient @ u / np.linalg.norm(toy.J_P @ u)
+    return (attacked >= 0) != (toy.s0 >= 0)
+
+
+def _tie(score: float) -> Linear:
+    """A problem in which a budget of abs(score) moves the score exactly to zero."""
+    return Linear(J_M=np.eye(1), J_P=np.eye(1), z=np.zeros(1), w=np.ones(1), b=score)
+
+
+@FLIPS.claim("thm-3.1", "conditional", cause=TIE)
+def flip_condition(rng: Rng) -> str:
+    """The linearised prediction can be flipped if and only if η exceeds Z = γ/√Σ_w.
+
+    True for η ≠ Z. At η = Z a negative score flips too, since zero counts as positive.
+    """
+    errors = []
+    for sign in (1, -1, 1, -1):
+        toy = Linear.random(rng)
+        toy = replace(toy, b=toy.b - toy.s0 + sign * rng.uniform(0.5, 2))
+        searched = abs(toy.s0) / toy.worst_displacement(rng)
+        errors.append(agree(toy.Z, searched, "Z and an optimiser"))
+        agree(toy.pencil.flip_budget(toy.z, 3 * toy.w, 3 * toy.b), toy.Z, "Z for w and 3w")
+        require(_flips(toy, 1e4), "the flip direction leads to the boundary")
+        first = bisect(lambda eta, toy=toy: _flips(toy, eta) - 0.5, 0, 1e4)
+        agree(first, toy.Z, "the first flip along the flip direction and Z")
+    require(_flips(_tie(-1), _tie(-1).Z), "a negative score flips at η = Z")
+    require(not _flips(_tie(1), _tie(1).Z), "a positive score does not flip at η = Z")
+    return f"An optimiser agrees to {max(errors):.0e}. At η = Z only the negative score flips."
+
+
+@FLIPS.claim("thm-3.2", "holds")
+def nonlinear_error(rng: Rng) -> str:
+    """Curvature moves the score by at most r = Cη²/2λ_min(B); only within r is a flip in doubt.
+
+    It speaks of the ellipsoid, which is not the true proxy ball.
+    """
+    costs = np.array([0.5, 2.0])
+    J_P = np.diag(costs)
+    eta = 0.3
+    C = 1.5
+    points = np.concatenate([t * eta * circle(360) for t in np.linspace(0, 1, 21)]) / costs
+    r = C * eta**2 / (2 * np.linalg.svdvals(J_P).min() ** 2)
+    along_weak_axis = C * points[:, costs.argmin()] ** 2 / 2
+    agree(along_weak_axis.max(), r, "r and the error of a map curved along B's weak axis")
+
+    flipped = unflipped = 0
+    for _ in range(200):
+        gradient = rng.normal(size=2)
+        H = rng.normal(size=(2, 2))
+        H = C * (H + H.T) / np.linalg.norm(H + H.T, 2)
+        margin = rng.uniform(0, 1)
+        flips = np.min(margin + points @ gradient + np.sum(points @ H * points, axis=1) / 2) < 0
+        displacement = eta * np.sqrt(Pencil([gradient], J_P).sigma([1]))
+        if abs(displacement - margin) > r:
+            require(flips == (displacement > margin), "the linear verdict holds outside the band")
+            flipped += bool(flips)
+            unflipped += not flips
+    require(flipped and unflipped, "both verdicts occur")
+
+    Z = Pencil([[1]], [[1]]).flip_budget([1.02], [1], 0)
+    require(chord(1.03) < 1 < Z < 1.03, "the true ball holds a flip that the ellipsoid does not")
+    return f"r is attained. Brute force confirms {flipped} flips and {unflipped} non-flips."
+
+
+@FLIPS.claim("thm-3.3", "holds")
+def index_dominates(rng: Rng) -> str:
+    """Σ_w is at most λ* for every unit readout, with equality for the worst one."""
+    pencil = Linear.random(rng).pencil
+    largest = maximise(pencil.sigma, pencil.d, rng)
+    error = agree(largest, pencil.lambda_star, "the largest Σ_w and λ*")
+    return f"Maximising Σ_w over the sphere reaches λ* to {error:.0e}."
+
+
+@FLIPS.claim("cor-3.4", "conditional", cause=TIE)
+def no_flip_certificate(rng: Rng) -> str:
+    """No linearised flip is possible when η√λ* ≤ γ.
+
+    True unless η√λ* equals γ exactly and the score is negative.
+    """
+    tie = _tie(-1)
+    require(np.sqrt(tie.pencil.lambda_star) <= 1 and _flips(tie, 1), "a certified tie flips")
+    for _ in range(5):
+        toy = Linear.random(rng)
+        worst = replace(toy, w=np.linalg.eigh(toy.pencil.S).eigenvectors[:, -1])
+        for case in (toy, worst):
+            certified = abs(case.s0) / np.sqrt(case.pencil.lambda_star)
+            displacement = 0.999 * certified * case.worst_displacement(rng)
+            require(displacement < abs(case.s0), "an optimiser cannot flip")
+        require(_flips(worst, 1.001 * certified), "the certificate is tight for the worst readout")
+    return (
+        "A certified tie flips. Otherwise 99.9% of the certified budget is safe and 100.1% is not."
+    )

@@ -9,10 +9,8 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist, squareform
 
 from advgeom._checks import Floats
-from advgeom.claims.claim import Rng, agree, at_most, claim, require, slope
-from advgeom.claims.paper2 import causes
-from advgeom.claims.paper2.toys import CIFAR_D, Neighbourhood
-from advgeom.theory.absorption import largest_gap
+from advgeom.claims.claim import Cause, Group, Rng, agree, at_most, require, slope
+from advgeom.claims.toys import CIFAR_D, Neighbourhood
 from advgeom.theory.envelopes import (
     Form,
     attacked_diameter,
@@ -23,7 +21,33 @@ from advgeom.theory.envelopes import (
     product_distance,
     radius_envelope,
 )
-from advgeom.theory.primes import prime_quantize
+from advgeom.theory.primes import largest_gap, prime_quantize
+
+ENVELOPES = Group(2, "envelopes")
+
+CONCENTRATION = Cause(
+    "Concentration that is not stated",
+    "gap",
+    "The proof argues that distances in the embedding cluster tightly around their median. The "
+    "statements need this, with a particular constant, and do not list it as a hypothesis.",
+)
+WIDTH = Cause(
+    "Envelopes as wide as the space",
+    "gap",
+    "The bounds on a neighbourhood of quantized images exceed the distance between a black image "
+    "and a white one. With them for the radius, the lower bound on GW² has nothing to work with.",
+)
+ROOT = Cause(
+    "A misplaced √d",
+    "slip",
+    "Theorem 8 divides by √d where its own proof multiplies by it. This is a misprint.",
+)
+DIAMETER = Cause(
+    "A diameter in place of a radius",
+    "slip",
+    "One step bounds an attacked neighbourhood by the clean one's diameter. It needs the clean "
+    "radius, for which the paper has an envelope too.",
+)
 
 D = 64  # the size of the embedding
 K = 8  # the number of neighbours
@@ -108,7 +132,7 @@ def wider_than_the_cube() -> str:
     )
 
 
-@claim("thm-5", "holds")
+@ENVELOPES.claim("thm-5", "holds")
 def components(rng: Rng) -> str:
     """A bound on a product distance bounds both of its components."""
     spatial = rng.exponential(size=1000)
@@ -120,7 +144,7 @@ def components(rng: Rng) -> str:
     return "True for 1,000 pairs and four values of p, with equality where the labels agree."
 
 
-@claim("cor-2", "holds")
+@ENVELOPES.claim("cor-2", "holds")
 def tightest_product(rng: Rng) -> str:
     """Of all the product metrics, the maximum gives the smallest bound.
 
@@ -134,7 +158,7 @@ def tightest_product(rng: Rng) -> str:
     return "The distance falls with p. At p = ∞, relabelling 1,000 far pairs changes no distance."
 
 
-@claim("prop-2", "holds")
+@ENVELOPES.claim("prop-2", "holds")
 def product_tails(rng: Rng) -> str:
     """The tail of the maximum distance is at most the sum of its components' tails."""
     x, y = np.indices((5, 5))
@@ -150,7 +174,7 @@ def product_tails(rng: Rng) -> str:
     return "True for 200 finite joint laws, with equality for disjoint events."
 
 
-@claim("cor-3", "holds")
+@ENVELOPES.claim("cor-3", "holds")
 def maximum_concentrates(rng: Rng) -> str:
     """The larger of two variables strays from the larger mean only if one strays from its own."""
     x, y = np.indices((5, 5))
@@ -168,7 +192,7 @@ def maximum_concentrates(rng: Rng) -> str:
     return f"Over 300 finite joint laws the left side reaches {tightest:.0%} of the right."
 
 
-@claim("thm-6", "conditional", cause=causes.CONCENTRATION)
+@ENVELOPES.claim("thm-6", "conditional", cause=CONCENTRATION)
 def clean_diameter(rng: Rng) -> str:
     """A clean neighbourhood's diameter in the embedding is at most about twice the median distance.
 
@@ -199,7 +223,7 @@ def clean_diameter(rng: Rng) -> str:
     )
 
 
-@claim("cor-4", "conditional", cause=causes.CONCENTRATION)
+@ENVELOPES.claim("cor-4", "conditional", cause=CONCENTRATION)
 def at_95_percent(rng: Rng) -> str:
     """At 95% confidence, Theorem 6's last term is 2.717/√d.
 
@@ -211,7 +235,7 @@ def at_95_percent(rng: Rng) -> str:
     return f"The constant is {constant:.4f}. {clean_diameter(rng)}"
 
 
-@claim("asm-2", "holds")
+@ENVELOPES.claim("asm-2", "holds")
 def variance_proxy(rng: Rng) -> str:
     """An attack's mean squared displacement is at most dσ²ε², so by Markov it is rarely large.
 
@@ -231,7 +255,7 @@ def variance_proxy(rng: Rng) -> str:
     )
 
 
-@claim("rem-3", "holds")
+@ENVELOPES.claim("rem-3", "holds")
 def norms(rng: Rng) -> str:
     """A budget of ε on each pixel is a Euclidean budget of at most ε√d.
 
@@ -254,7 +278,7 @@ def norms(rng: Rng) -> str:
     )
 
 
-@claim("thm-7", "conditional", cause=causes.DIAMETER)
+@ENVELOPES.claim("thm-7", "conditional", cause=DIAMETER)
 def attacked_neighbourhood(rng: Rng) -> str:
     """An attack widens the diameter envelope by at most twice the query's displacement.
 
@@ -272,7 +296,7 @@ def attacked_neighbourhood(rng: Rng) -> str:
     return f"A move of 1 takes a diameter from {clean.diameter:g} to {attacked.diameter:g}."
 
 
-@claim("asm-3", "holds")
+@ENVELOPES.claim("asm-3", "holds")
 def one_bit(rng: Rng) -> str:
     """Flipping one key bit changes a difference of two pixels by at most twice the largest gap.
 
@@ -285,7 +309,7 @@ def one_bit(rng: Rng) -> str:
     return "Over all pairs of pixels the largest change is exactly one gap, for k = 2, 3, 4."
 
 
-@claim("thm-8", "conditional", cause=causes.ROOT)
+@ENVELOPES.claim("thm-8", "conditional", cause=ROOT)
 def quantized_diameter(rng: Rng) -> str:
     """For most keys, a diameter in P exceeds 2μ_max only by a term that shrinks as 1/√d.
 
@@ -322,7 +346,7 @@ def quantized_diameter(rng: Rng) -> str:
     )
 
 
-@claim("cor-5", "vacuous", cause=causes.WIDTH)
+@ENVELOPES.claim("cor-5", "vacuous", cause=WIDTH)
 def good_keys(rng: Rng) -> str:
     """For most keys, a diameter in P is at most 2μ_max plus a term that grows as √d.
 
@@ -336,7 +360,7 @@ def good_keys(rng: Rng) -> str:
     return f"{wider_than_the_cube()} In pixel units a whole data set takes {share:.0%} of it."
 
 
-@claim("thm-9", "vacuous", cause=causes.WIDTH)
+@ENVELOPES.claim("thm-9", "vacuous", cause=WIDTH)
 def attacked_quantized(rng: Rng) -> str:
     """Under attack, the same envelope holds with further terms for the drift and the label.
 
@@ -346,7 +370,7 @@ def attacked_quantized(rng: Rng) -> str:
     return f"{wider_than_the_cube()} In pixel units a whole data set takes {share:.0%} of it."
 
 
-@claim("cor-9", "conditional", cause=causes.ROOT)
+@ENVELOPES.claim("cor-9", "conditional", cause=ROOT)
 def fixed_keys(rng: Rng) -> str:
     """For any fixed key, the envelopes hold with the same probability over random images.
 
@@ -361,7 +385,7 @@ def fixed_keys(rng: Rng) -> str:
     return f"Under each fixed key, 100 random data sets take at most {share:.0%} of the envelope."
 
 
-@claim("lem-3", "conditional", cause=causes.CONCENTRATION)
+@ENVELOPES.claim("lem-3", "conditional", cause=CONCENTRATION)
 def summary(rng: Rng) -> str:
     """The four envelopes of Theorems 6 to 9 hold together.
 

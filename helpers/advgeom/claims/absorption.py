@@ -6,19 +6,30 @@ from fractions import Fraction
 import numpy as np
 
 from advgeom._checks import Floats
-from advgeom.claims.claim import Rng, agree, at_rate, claim, require
-from advgeom.claims.paper2 import causes
-from advgeom.claims.paper2.toys import CIFAR_D
-from advgeom.theory.absorption import (
+from advgeom.claims.claim import Cause, Group, Rng, agree, at_rate, require
+from advgeom.claims.toys import CIFAR_D
+from advgeom.theory.primes import (
     absorbing_interval,
+    absorption_radius,
     collision_probability,
     crossing_budget,
     gap_envelope,
     largest_gap,
     log10_collision_bound,
+    prime_quantize,
+    primes,
     safe_radius,
+    scale,
 )
-from advgeom.theory.primes import absorption_radius, prime_quantize, primes, scale
+
+ABSORPTION = Group(2, "absorption")
+
+RADIUS = Cause(
+    "A radius taken as exact",
+    "slip",
+    "The absorption radius is no exact threshold. It is off by one step of the grid, and measures "
+    "only the way to the nearer prime. A staircase does absorb small changes, as the paper says.",
+)
 
 DIGITS = (2, 3, 4)
 
@@ -41,7 +52,7 @@ def _changes(x: Floats | float, budget: Floats | float, k: int) -> np.ndarray:
     return np.array([_changes_under(bit, x, budget, k) for bit in (0, 1)])
 
 
-@claim("ex-1", "holds")
+@ABSORPTION.claim("ex-1", "holds")
 def example(rng: Rng) -> str:
     """With k = 2, both 0.38 and 0.385 become 0.37 under bit 0 and 0.41 under bit 1."""
     found = prime_quantize([[0.38, 0.38], [0.385, 0.385]], [0, 1], 2)
@@ -53,7 +64,7 @@ def example(rng: Rng) -> str:
     return f"The values are as printed, and all {len(table):,} primes at k = 4 stay where they are."
 
 
-@claim("prop-1", "false", cause=causes.RADIUS)
+@ABSORPTION.claim("prop-1", "false", cause=RADIUS)
 def absorption(rng: Rng) -> str:
     """A perturbation no larger than the absorption radius r leaves a pixel's output unchanged.
 
@@ -71,7 +82,7 @@ def absorption(rng: Rng) -> str:
     return f"It fails at all {count:,} pixel values tried, and the repair at none."
 
 
-@claim("lem-1", "holds")
+@ABSORPTION.claim("lem-1", "holds")
 def radius_range(rng: Rng) -> str:
     """Every pixel's absorption radius lies between 10^(−k)/2 and 1/2.
 
@@ -86,7 +97,7 @@ def radius_range(rng: Rng) -> str:
     return f"In grid points it is at least 1, and at most {', '.join(widest)} for k = 2, 3, 4."
 
 
-@claim("lem-5", "holds")
+@ABSORPTION.claim("lem-5", "holds")
 def integer_drift(rng: Rng) -> str:
     """A perturbation of size ε moves the scaled pixel by at most ⌊10^k ε⌋ + 1.
 
@@ -103,7 +114,7 @@ def integer_drift(rng: Rng) -> str:
     return f"No violation in 5,000 exact cases, and {attained:.0%} of them attain the bound."
 
 
-@claim("thm-4", "false", cause=causes.RADIUS)
+@ABSORPTION.claim("thm-4", "false", cause=RADIUS)
 def gap_crossing(rng: Rng) -> str:
     """With a budget above r, some perturbation changes the output, whichever the bit.
 
@@ -125,7 +136,7 @@ def gap_crossing(rng: Rng) -> str:
     return f"Just above r it fails at {failed:,} of {count:,} pixel values, and the repair at none."
 
 
-@claim("rem-1", "holds")
+@ABSORPTION.claim("rem-1", "holds")
 def some_direction(rng: Rng) -> str:
     """With a budget above r, some perturbation reaches a prime, though not every one does.
 
@@ -144,7 +155,7 @@ def some_direction(rng: Rng) -> str:
     return f"At all {count:,} pixel values tried, a prime is reached and one bit's output changes."
 
 
-@claim("cor-1", "false", cause=causes.RADIUS)
+@ABSORPTION.claim("cor-1", "false", cause=RADIUS)
 def dichotomy(rng: Rng) -> str:
     """Budgets up to r are absorbed, and larger ones can change the output.
 
@@ -164,7 +175,7 @@ def dichotomy(rng: Rng) -> str:
     )
 
 
-@claim("remarks 5.1", "false", "Remarks in 5.1", cause=causes.RADIUS)
+@ABSORPTION.claim("remarks 5.1", "false", "Remarks in 5.1", cause=RADIUS)
 def practical_radii(rng: Rng) -> str:
     """Perturbations larger than r must change the output, and at k = 4 r is at most 0.0018.
 
@@ -177,7 +188,7 @@ def practical_radii(rng: Rng) -> str:
     return f"At k = 2, 0.90 to 0.96 is absorbed though r = 0.01. At k = 4 r reaches {largest:g}."
 
 
-@claim("lem-6", "holds")
+@ABSORPTION.claim("lem-6", "holds")
 def bertrand(rng: Rng) -> str:
     """The gap after a prime is no larger than that prime."""
     table = primes(7)
@@ -187,7 +198,7 @@ def bertrand(rng: Rng) -> str:
     return f"Up to ten million, a gap is at most {ratio:.2f} of its prime."
 
 
-@claim("asm-1", "holds")
+@ABSORPTION.claim("asm-1", "holds")
 def gap_bound(rng: Rng) -> str:
     """For some constant C₀, prime gaps up to N = 10^k are at most C₀ + N/(25 ln²N).
 
@@ -201,7 +212,7 @@ def gap_bound(rng: Rng) -> str:
     return f"Up to k = 7 the least constant is {least:.2f}."
 
 
-@claim("lem-2", "holds")
+@ABSORPTION.claim("lem-2", "holds")
 def collisions(rng: Rng) -> str:
     """Two independent images with pixel densities up to Λ collide with chance ≤ (Λ²G/10^k)^d.
 
@@ -224,7 +235,7 @@ def collisions(rng: Rng) -> str:
     return f"The worst density reaches {max(ratios):.0%} of the bound, for k from 2 to 5."
 
 
-@claim("rem-2", "holds")
+@ABSORPTION.claim("rem-2", "holds")
 def numerics(rng: Rng) -> str:
     """With gaps of up to 36 at k = 3, CIFAR-10's bound is at most about 10^(−4400).
 
@@ -237,7 +248,7 @@ def numerics(rng: Rng) -> str:
     return f"For k = 3 the gap is {largest_gap(3)}, and the bound 10^{exponent:.0f}."
 
 
-@claim("remarks 5.2", "holds", "Remarks in 5.2")
+@ABSORPTION.claim("remarks 5.2", "holds", "Remarks in 5.2")
 def almost_injective(rng: Rng) -> str:
     """Independently drawn images almost never share a quantized version.
 

@@ -13,22 +13,59 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from scipy.special import entr
 
-from advgeom.claims.claim import Rng, agree, claim, require
-from advgeom.claims.paper2 import causes
-from advgeom.claims.paper2.envelopes import DELTA, clean_diameter, sample_neighbourhoods, whole_set
-from advgeom.claims.paper2.toys import CIFAR_D, Neighbourhood, line, random_attacks, random_pairs
-from advgeom.theory.exact_gw import exact_gw
+from advgeom.claims.claim import Cause, Group, Rng, agree, require
+from advgeom.claims.envelopes import (
+    CONCENTRATION,
+    DELTA,
+    clean_diameter,
+    sample_neighbourhoods,
+    whole_set,
+)
+from advgeom.claims.toys import CIFAR_D, Neighbourhood, line, random_attacks, random_pairs
 from advgeom.theory.gw import entropic_gw
 from advgeom.theory.primes import prime_quantize
 from advgeom.theory.separation import (
     Envelope,
     entropic_slack,
+    exact_gw,
     gw_envelope,
     gw_gap,
     gw_lower_bound,
     gw_upper_bound,
     is_attacked,
     separation_gap,
+)
+
+SEPARATION = Group(2, "separation")
+
+GROWTH = Cause(
+    "The growth rate",
+    "central",
+    "The gap between clean and attacked GW² is said to grow with the attack's size and the "
+    "dimension. That is derived from an upper bound on how far an attack moves an image, where a "
+    "lower bound is needed. The gap can be zero, so detection is not guaranteed.",
+)
+THRESHOLD = Cause(
+    "One threshold for all queries",
+    "gap",
+    "The bounds on GW² depend on the query and on its attack. A detector sees one image, and so "
+    "needs bounds that serve every query.",
+)
+PAIRS = Cause(
+    "A miscount of pairs",
+    "slip",
+    "Pairs of an inner and an outer neighbour make up a share 2θ(1 − θ) of all pairs, not 2θ². "
+    "With that factor the lower bound is true.",
+)
+SUBTRACTION = Cause(
+    "Two upper bounds subtracted",
+    "slip",
+    "A difference of two upper bounds does not bound the difference. No later result uses it.",
+)
+WASSERSTEIN = Cause(
+    "GW taken for W₂",
+    "slip",
+    "The primer says that on a single space GW is the Wasserstein distance. No result uses this.",
 )
 
 QUERY_LEVEL = 0.15  # the grey of a flat query image
@@ -60,7 +97,7 @@ def _wasserstein(x: np.ndarray, y: np.ndarray) -> float:
     return math.sqrt(cost[linear_sum_assignment(cost)].mean())
 
 
-@claim("F.2", "false", "Appendix F.2", cause=causes.WASSERSTEIN)
+@SEPARATION.claim("F.2", "false", "Appendix F.2", cause=WASSERSTEIN)
 def not_wasserstein(rng: Rng) -> str:
     """Between two measures on one space, GW is the Wasserstein distance W₂.
 
@@ -79,7 +116,7 @@ def not_wasserstein(rng: Rng) -> str:
     )
 
 
-@claim("rem-4", "holds")
+@SEPARATION.claim("rem-4", "holds")
 def any_matching(rng: Rng) -> str:
     """Any matching of the points gives an upper bound on GW²."""
     import ot
@@ -94,7 +131,7 @@ def any_matching(rng: Rng) -> str:
     return "In 30 Euclidean cases the best matching is never beaten by POT's solver."
 
 
-@claim("prop-3", "false", cause=causes.SUBTRACTION)
+@SEPARATION.claim("prop-3", "false", cause=SUBTRACTION)
 def stability(rng: Rng) -> str:
     """GW² changes little if both distance matrices are perturbed in nearly the same way.
 
@@ -119,7 +156,7 @@ def stability(rng: Rng) -> str:
     return f"GW² moves by {change:.3f} where the bound is 0. The repair is {max(ratios):.0%} tight."
 
 
-@claim("thm-11", "holds")
+@SEPARATION.claim("thm-11", "holds")
 def upper_bound(rng: Rng) -> str:
     """GW² is at most 4(1 − 1/K) times the squared sum of the two neighbourhoods' radii."""
     for Z, P in random_pairs(rng):
@@ -129,7 +166,7 @@ def upper_bound(rng: Rng) -> str:
     return "It holds in 300 exact cases, and two opposite points against one point attain it."
 
 
-@claim("thm-1", "conditional", cause=causes.CONCENTRATION)
+@SEPARATION.claim("thm-1", "conditional", cause=CONCENTRATION)
 def clean_upper_bound(rng: Rng) -> str:
     """Clean radii obey envelopes (5) and (6), and GW² obeys the upper bound (7).
 
@@ -143,7 +180,7 @@ def clean_upper_bound(rng: Rng) -> str:
     return f"At δ = 5%, (5) fails for {failed:.0%} of two-scale queries. (7): {upper_bound(rng)}"
 
 
-@claim("thm-2", "false", cause=causes.PAIRS)
+@SEPARATION.claim("thm-2", "false", cause=PAIRS)
 def lower_bound(rng: Rng) -> str:
     """If a share θ of the neighbours lies γ beyond the rest, GW² ≥ 2θ²(γ − 2R)₊².
 
@@ -167,7 +204,7 @@ def lower_bound(rng: Rng) -> str:
     )
 
 
-@claim("thm-10", "false", cause=causes.PAIRS)
+@SEPARATION.claim("thm-10", "false", cause=PAIRS)
 def clean_lower_bound(rng: Rng) -> str:
     """The same lower bound holds for a clean query.
 
@@ -176,7 +213,7 @@ def clean_lower_bound(rng: Rng) -> str:
     return lower_bound(rng)
 
 
-@claim("rem-5", "holds")
+@SEPARATION.claim("rem-5", "holds")
 def gap_under_attack(rng: Rng) -> str:
     """An attack shrinks the separation gap by at most twice the query's displacement."""
 
@@ -193,7 +230,7 @@ def gap_under_attack(rng: Rng) -> str:
     return "It holds in 500 cases, also where the neighbours change, and is attained on a line."
 
 
-@claim("cor-6", "false", cause=causes.PAIRS)
+@SEPARATION.claim("cor-6", "false", cause=PAIRS)
 def certified_gap(rng: Rng) -> str:
     """Theorem 2's bound holds with the clean gap, less twice the displacement, as γ.
 
@@ -236,7 +273,7 @@ def brightening_gap(
     return discrepancy(QUERY_LEVEL + epsilon) - discrepancy(QUERY_LEVEL)
 
 
-@claim("thm-3", "false", cause=causes.GROWTH)
+@SEPARATION.claim("thm-3", "false", cause=GROWTH)
 def gap_theorem(rng: Rng) -> str:
     """Clean and attacked GW² differ by at least τ, and τ grows like d²σ²ε².
 
@@ -262,7 +299,7 @@ def gap_theorem(rng: Rng) -> str:
     )
 
 
-@claim("remarks 5.5, 5.6", "false", "Remarks in 5.5 and 5.6", cause=causes.GROWTH)
+@SEPARATION.claim("remarks 5.5, 5.6", "false", "Remarks in 5.5 and 5.6", cause=GROWTH)
 def trends(rng: Rng) -> str:
     """The gap grows like d²σ²ε², and clean GW² shrinks like ln K / d.
 
@@ -283,7 +320,7 @@ def trends(rng: Rng) -> str:
     return f"The gap can stay 0 up to ε = 0.3, and clean GW² can grow with d, from {growth}."
 
 
-@claim("lem-4", "conditional", cause=causes.THRESHOLD)
+@SEPARATION.claim("lem-4", "conditional", cause=THRESHOLD)
 def risk_control(rng: Rng) -> str:
     """If τ > 0 and GW² is estimated within τ/3, the midpoint threshold makes no error.
 
@@ -316,7 +353,7 @@ def risk_control(rng: Rng) -> str:
     return "Errors begin at τ/2. Two queries can each have τ > 0 with no threshold right for both."
 
 
-@claim("cor-7", "holds")
+@SEPARATION.claim("cor-7", "holds")
 def entropic_above(rng: Rng) -> str:
     """Entropic GW² is at least GW², so lower bounds carry over.
 
@@ -340,7 +377,7 @@ def entropic_above(rng: Rng) -> str:
     return f"For two equal pairs GW² is 0, the KL form {with_kl:.3f} and F.3's {with_entropy:.3f}."
 
 
-@claim("cor-8", "holds")
+@SEPARATION.claim("cor-8", "holds")
 def entropic_below(rng: Rng) -> str:
     """Entropic GW² exceeds GW² by at most 2λ ln K.
 

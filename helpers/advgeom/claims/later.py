@@ -6,7 +6,7 @@ It keeps the numbering. Each statement whose form changed has a check of the new
 import numpy as np
 
 from advgeom.claims.claim import Revision, Rng, agree, require
-from advgeom.claims.paper2.envelopes import (
+from advgeom.claims.envelopes import (
     DELTA,
     D,
     K,
@@ -15,8 +15,8 @@ from advgeom.claims.paper2.envelopes import (
     whole_set,
     wider_than_the_cube,
 )
-from advgeom.claims.paper2.separation import QUERY_LEVEL, brightening_gap, gw, lopsided
-from advgeom.claims.paper2.toys import CIFAR_D, Neighbourhood, random_attacks, random_pairs
+from advgeom.claims.separation import QUERY_LEVEL, brightening_gap, gw, lopsided
+from advgeom.claims.toys import CIFAR_D, Neighbourhood, random_attacks, random_pairs
 from advgeom.theory.envelopes import deviations, key_envelope
 from advgeom.theory.primes import prime_quantize
 from advgeom.theory.separation import gw_lower_bound, gw_upper_bound, separation_gap

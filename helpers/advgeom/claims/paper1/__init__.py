@@ -1,1 +1,0 @@
-"""The claims of paper 1, one module for each chapter."""

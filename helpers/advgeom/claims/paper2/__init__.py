@@ -1,1 +1,0 @@
-"""The claims of paper 2, one module for each chapter."""
