@@ -31,7 +31,7 @@ sphinx:
   config:
     slowest_pages:  # these start first
       - book/part3/audit
-      - book/part3/calibrated
+      - book/part3/tolerant
       - book/part1/soft-tokens
       - book/part2/detector
       - book/part2/accuracy

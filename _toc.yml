@@ -35,7 +35,6 @@ parts:
     chapters:
       - file: book/part3/audit
       - file: book/part3/rewordings
-      - file: book/part3/calibrated
       - file: book/part3/tolerant
       - file: book/part3/provable
   - caption: Reference

@@ -48,7 +48,6 @@ def test_the_scorecard_prints_strict_json(capsys):
     for row in rows:
         assert (row["ours"] is None) == (row["verdict"] == "not run") and row["note"]
         assert row["ours"] is None or row["low"] <= row["ours"] <= row["high"]
-        assert (row["verdict"] in ("met", "missed")) == (row["source"] == "Beyond")
     target = load_record("clouds").provenance["target"]
     later = load_record("later-cifar10").provenance
     on_corpus = "model-written sentences and paraphrases"
@@ -59,7 +58,6 @@ def test_the_scorecard_prints_strict_json(capsys):
         f"{later['target']} on {later['data']}",  # the later version's Figure 10
     }
     assert sum(row["source"] == "Table 1a" for row in rows) == 13 * 5
-    assert sum(row["source"] == "Beyond" for row in rows) == 6 + 2 * 3
 
 
 def test_reproduce_writes_a_record(tmp_path, monkeypatch):

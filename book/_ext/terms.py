@@ -24,7 +24,6 @@ SECTIONS = {  # the pages that draw on each section of the glossary, by how thei
     ),
     "part-ii": (
         "book/part2",
-        "book/part3/calibrated",
         "book/part3/tolerant",
         "book/part3/provable",
     ),

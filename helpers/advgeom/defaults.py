@@ -45,7 +45,7 @@ KINDS = (
 CHARTS = ("substitutions", "soft-tokens", "cloud")
 
 HARMLESS = ("noise:1", "noise:4", "jpeg:75", "resize:0.75", "brightness:0.8", "brightness:1.2")
-"""The changes to an image that a detector tolerates. ``data.changes`` defines them."""
+"""The changes to an image that a detector tolerates. ``tools.changes`` defines them."""
 
 # The files in an audit's folder.
 TABLE = "audit.csv"

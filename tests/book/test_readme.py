@@ -10,11 +10,11 @@ from advgeom.experiments.auditing import analysis as audit
 from advgeom.claims import causes
 from advgeom.data import corpus_check
 from advgeom.experiments import headline, load_record
-from advgeom.experiments.beyond.analysis import LEVEL
-from advgeom.experiments.beyond.tolerance import analysis as tolerance
-from advgeom.experiments.beyond.tolerance import design
+from advgeom.experiments import tolerance_results as design
+from advgeom.experiments import tolerance_results as tolerance
 from advgeom.experiments.paper1 import analysis
 from advgeom.experiments.paper1.scores import goals
+from advgeom.experiments.tolerance_results import LEVEL
 
 README = " ".join((Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8").split())
 NAMES = r"[Pp]aper [12]|CIFAR-10|Caltech-101|SST-2|arXiv:[\d.]+|<img .*?>"

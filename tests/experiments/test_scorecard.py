@@ -4,7 +4,6 @@ import pytest
 
 from advgeom.experiments import load_record, scores
 from advgeom.experiments.paper1.scores import scores as scores_of_paper_1
-from advgeom.experiments.published import Limit
 
 
 @pytest.fixture(scope="module")
@@ -17,13 +16,8 @@ def test_a_reader_reaches_every_verdict_from_the_written_numbers(card):
         printed = Decimal(score.published.printed)
         value, low, high = map(Decimal, score.written())
         assert low <= value <= high
-        if isinstance(score.published, Limit):
-            assert (score.verdict == "met") == (value <= printed), score
-        elif score.published.source == "Beyond":
-            assert (score.verdict == "met") == (value >= printed), score
-        else:
-            half = Decimal(5).scaleb(printed.as_tuple().exponent - 1)
-            assert (score.verdict == "reproduced") == (low - half <= printed <= high + half), score
+        half = Decimal(5).scaleb(printed.as_tuple().exponent - 1)
+        assert (score.verdict == "reproduced") == (low - half <= printed <= high + half), score
 
 
 def test_each_row_has_the_size_of_its_own_attack(card):

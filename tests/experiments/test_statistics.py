@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 from sklearn.metrics import roc_auc_score
 
-from advgeom.experiments.published import Goal, Published, Score
+from advgeom.experiments.published import Published, Score
 from advgeom.experiments.statistics import (
     Estimate,
     aucs,
@@ -92,8 +92,6 @@ def test_the_verdict(printed, low, high, verdict):
         ),
         (Published("", "", "50"), (55, 50.4, 60), "reproduced", ("55.0", "50.4", "60.0")),
         (Published("", "", "35"), (34, 34, 35), "reproduced", ("34", "34", "35")),
-        (Goal("", "", "90"), (89.97, 88, 92), "missed", ("89.97", "88.00", "92.00")),
-        (Goal("", "", "90"), (90.2, 88, 92), "met", ("90.2", "88.0", "92.0")),
     ],
 )
 def test_a_score_is_written_with_the_decimals_that_decide_it(published, ours, verdict, written):

@@ -6,22 +6,23 @@ import pytest
 from PIL import Image
 
 from advgeom import CalibratedDetector
-from advgeom.data import changes, fashion_sample
+from advgeom.data import fashion_sample
 from advgeom.data.datasets import Unavailable
 from advgeom.defaults import HARMLESS
-from advgeom.experiments import Record, load_record, reproduce
-from advgeom.experiments.beyond.tolerance import analysis, design, photos
-from advgeom.tools.detect.calibrated import aimed_attacks
+from advgeom.experiments import Record, load_record, reproduce, tolerance
+from advgeom.experiments import tolerance_results as results
+from advgeom.tools import changes
+from advgeom.tools.detect import tolerant
 from advgeom.vision import pgd
 
 
 def test_the_design_keeps_the_unseen_kinds_out_of_training():
     kinds = {changes.parse(text).kind for text in HARMLESS}
-    assert not kinds & {changes.parse(text).kind for text in design.UNSEEN}
-    trained = [name for family in design.FAMILIES for name in family.trained]
-    assert sorted(trained) == sorted(aimed_attacks.ATTACKS)
-    tested = [name for family in design.FAMILIES for name in family.tested]
-    assert len(tested) == len(set(tested)) and set(photos.suite(None)) <= set(tested)
+    assert not kinds & {changes.parse(text).kind for text in results.UNSEEN}
+    trained = [name for family in results.FAMILIES for name in family.trained]
+    assert sorted(trained) == sorted(tolerant.ATTACKS)
+    tested = [name for family in results.FAMILIES for name in family.tested]
+    assert len(tested) == len(set(tested)) and set(tolerance.photo_attacks(None)) <= set(tested)
 
 
 @pytest.mark.slow
@@ -29,12 +30,12 @@ def test_the_recipe_records_the_p_values_of_the_detector_as_it_ships(model):
     record = reproduce("tolerance-photos")
     data = fashion_sample("test")
     fitting, sources = data[:200], data[200:220]
-    attacked = pgd(model, sources.images, sources.labels, steps=photos.STEPS).images
+    attacked = pgd(model, sources.images, sources.labels, steps=tolerance.STEPS).images
     recorded = record["p-values"].query("set == 'PGD8'")
 
     found = CalibratedDetector(model).fit(fitting.images).examine(attacked)
-    assert recorded[design.TOLERANT].to_numpy() == pytest.approx(found.p_values, rel=1e-3)
-    assert recorded[design.UNLIKE].to_numpy() == pytest.approx(found.unlike, rel=1e-3)
+    assert recorded[results.TOLERANT].to_numpy() == pytest.approx(found.p_values, rel=1e-3)
+    assert recorded[results.UNLIKE].to_numpy() == pytest.approx(found.unlike, rel=1e-3)
 
     unaware = CalibratedDetector(model).fit(
         fitting.images,
@@ -43,47 +44,46 @@ def test_the_recipe_records_the_p_values_of_the_detector_as_it_ships(model):
         },
     )
     expected = unaware.p_values(attacked)
-    assert recorded[design.FAMILY_UNSEEN].to_numpy() == pytest.approx(expected, rel=1e-3)
+    assert recorded[results.FAMILY_UNSEEN].to_numpy() == pytest.approx(expected, rel=1e-3)
     assert not np.allclose(expected, found.p_values)
-    for name in design.RIVALS:
-        assert (recorded[name] >= recorded[name + design.CLEAN_ONLY]).all()
+    for name in results.RIVALS:
+        assert (recorded[name] >= recorded[name + results.CLEAN_ONLY]).all()
         assert recorded[name].nunique() > 3
 
 
 def test_only_successes_count_as_caught_and_only_right_sources_as_wins():
     attacks = pd.DataFrame(
         {
-            "attack": ["CW"] * 4 + [design.ADAPTIVE] * 3,
+            "attack": ["CW"] * 4 + [results.ADAPTIVE] * 3,
             "image": [0, 1, 2, 3, 0, 1, 2],
             "success": [True, True, False, True, True, True, False],
         }
     )
     p_values = attacks[["attack", "image"]].rename(columns={"attack": "set"})
-    p_values[design.TOLERANT] = [0.05, 0.06, 0.01, 0.9, 0.5, 0.01, 0.5]
+    p_values[results.TOLERANT] = [0.05, 0.06, 0.01, 0.9, 0.5, 0.01, 0.5]
     images = pd.DataFrame({"label": [0, 0, 0, 0], "prediction": [0, 0, 1, 0]})
     record = Record({"attacks": attacks, "p-values": p_values, "images": images}, {})
-    assert analysis.caught(record).iloc[0].to_dict() == pytest.approx({"CW": 100 / 3})
-    assert analysis.wins(record, design.ADAPTIVE).tolist() == [True, False]
-    assert analysis.wins(record, "CW").tolist() == [False, True]
+    assert results.caught(record).iloc[0].to_dict() == pytest.approx({"CW": 100 / 3})
+    assert results.wins(record, results.ADAPTIVE).tolist() == [True, False]
+    assert results.wins(record, "CW").tolist() == [False, True]
 
 
 def test_the_photographs_are_ordered_by_name_and_not_by_class(tmp_path, monkeypatch):
     class Model:
         input_shape = (3, 4, 4)
         classes = ("a", "b")
-        class_of = staticmethod(int)
 
         def pixels(self, image, shape):
             return np.asarray(image).transpose(2, 0, 1)
 
     monkeypatch.setenv("ADVGEOM_DATA", str(tmp_path))
     with pytest.raises(Unavailable, match=r"put photos\.zip in"):
-        photos.load(Model())
+        tolerance.load_photos(Model())
     with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
         for level, name in enumerate(["0/c.png", "0/a.png", "1/b.png"]):
             with archive.open(name, "w") as file:
                 Image.new("RGB", (4, 4), (level,) * 3).save(file, "PNG")
-    data = photos.load(Model())
+    data = tolerance.load_photos(Model())
     assert (data.labels.tolist(), data.images[:, 0, 0, 0].tolist()) == ([0, 1, 0], [1, 2, 0])
 
 
@@ -92,7 +92,7 @@ def test_the_photographs_are_ordered_by_name_and_not_by_class(tmp_path, monkeypa
     [("photographs", 200, 10), ("CIFAR-10", 500, 13), ("Fashion-MNIST", 500, 11)],
 )
 def test_a_record_has_its_sizes(name, sources, attacks):
-    record = load_record(design.RECIPES[name])
+    record = load_record(results.RECIPES[name])
     assert len(record["images"]) == sources
-    assert analysis.caught(record).shape[1] == attacks
-    assert record["p-values"].groupby("set").size()[list(design.CHANGES)].eq(sources).all()
+    assert results.caught(record).shape[1] == attacks
+    assert record["p-values"].groupby("set").size()[list(results.CHANGES)].eq(sources).all()

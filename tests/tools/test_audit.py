@@ -308,9 +308,9 @@ def test_the_summary_keeps_the_rows_that_a_sort_would():
     summary = Summary(FACTS)
     for row in rows:
         summary.add([row])
-    for kept in (summary.survivors, summary.fragile):
-        assert kept.rows == sorted(rows, key=lambda row: row[kept.column])[:SHOWN]
-        assert kept.count == len(rows)
+    for listed, column in ((summary.survivors, "logit_margin"), (summary.fragile, "flip_budget")):
+        assert listed.kept == sorted(rows, key=lambda row: row[column])[:SHOWN]
+        assert listed.count == len(rows)
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from advgeom import CalibratedDetector
 from advgeom.cli import main
 from advgeom.data import fashion_sample
 from advgeom.store import Store
-from advgeom.tools.detect.rows import CHUNK
+from advgeom.tools.detect.scoring import CHUNK
 from advgeom.tools.outputs import HIDDEN
 from advgeom.vision import HubClassifier, pgd, predict
 from advgeom.vision.training import train
@@ -275,7 +275,7 @@ def test_progress_is_not_used_after_a_change(
     elif change == "calibration":
         detector.calibration_ += 1
     elif change == "code":
-        monkeypatch.setattr("advgeom.tools.detect.calibrated.tolerant_features.ANGLE_OFFSET", 1)
+        monkeypatch.setattr("advgeom.tools.detect.tolerant.ANGLE_OFFSET", 1)
     else:  # by too little for the detector to refuse the model
         processor = transformers.AutoImageProcessor.from_pretrained(model)
         processor.image_std = [0.2, 0.3, 0.4001]

@@ -21,11 +21,9 @@ from scipy.stats import beta, betabinom
 from advgeom import CalibratedDetector
 from advgeom.cli import main
 from advgeom.data import fashion_sample
-from advgeom.data.changes import parse
-from advgeom.tools.detect.batch import SHOWN_FLAGGED, Batch
-from advgeom.tools.detect.clean import read_clean
-from advgeom.tools.detect.lines import self_test
-from advgeom.tools.detect.rows import CHUNK, Row
+from advgeom.tools.changes import parse
+from advgeom.tools.detect.commands import read_clean, self_test_table
+from advgeom.tools.detect.scoring import CHUNK, SHOWN_FLAGGED, Batch, Row
 from advgeom.tools.outputs import HIDDEN
 from advgeom.tools.readers.pictures import Pictures
 from advgeom.vision import pgd, predict
@@ -176,7 +174,9 @@ def test_a_fit_without_labels_is_the_librarys_and_says_what_it_catches(fitted, m
     np.testing.assert_allclose(found.scores(FRESH.images), expected.scores(FRESH.images))
 
     assert "labels: the model's own answers" in printed
-    assert re.findall(r"done \d+ of \d+: (.*)", printed) == stages
+    assert re.findall(r"done (\d+) of (\d+)", printed) == [
+        (str(done), str(len(stages))) for done in range(1, len(stages) + 1)
+    ]
     for name, (flagged, successes) in expected.self_test().items():
         assert re.search(rf"\n  {name} +{successes} +{flagged} ", printed)
     n = len(found.calibration_)
@@ -186,7 +186,7 @@ def test_a_fit_without_labels_is_the_librarys_and_says_what_it_catches(fitted, m
 
 
 def test_the_self_test_shows_how_little_a_few_successes_say():
-    _, _, one, none, *_ = self_test({"a patch": (1, 1), "a blur": (0, 0)})
+    _, _, one, none, *_ = self_test_table({"a patch": (1, 1), "a blur": (0, 0)})
     assert re.search(r"100% \([23]% to 100%\)", one)  # the lower bound is 0.025
     assert none.endswith("not known")
 

@@ -7,7 +7,7 @@ import transformers
 from PIL import Image
 
 from advgeom.store import fingerprint
-from advgeom.tools.detect.calibrated.features import FeatureExtractor
+from advgeom.tools.detect.fixed_source import FixedSourceFeatures
 from advgeom.vision import HubClassifier, pgd
 from advgeom.vision.hub import with_preparation
 from advgeom.vision.inference import logits
@@ -203,7 +203,7 @@ def test_a_model_that_is_loaded_in_inference_mode_can_be_attacked(folder):
 def test_the_fingerprint_follows_the_preprocessing_and_not_the_use(kind, tmp_path):
     model = HubClassifier(save(kind, tmp_path))
     unused = fingerprint(model)
-    pgd(model, BATCH, [model.class_of("3")], steps=1)
+    pgd(model, BATCH, [3], steps=1)
     assert fingerprint(model) == unused == fingerprint(HubClassifier(tmp_path))
     assert fingerprint(HubClassifier(save(kind, tmp_path, (0.2, 0.3, 0.5)))) != unused
 
@@ -215,15 +215,5 @@ def test_batches_suit_the_size_that_the_network_reads(folder, queries):
     model.input_shape = 3, 224, 224
     model.forward = lambda x: x.flatten(1)[:, 400:410]
     pgd(model, queries.images[:20], queries.labels[:20], steps=1)
-    FeatureExtractor.fit(model, queries.images[:20]).rows(queries.images[:20])
+    FixedSourceFeatures.fit(model, queries.images[:20]).rows(queries.images[:20])
     assert max(sizes) == 5
-
-
-def test_labels_by_name_synonym_or_number(folder):
-    model = HubClassifier(folder)
-    model.classes = ["T-shirt", "crane, bird", "crane, hoist", "0"]
-    labels = ["t_shirt", "Hoist", "002", "1.0", "0", "Ｂｉｒｄ."]
-    assert list(map(model.class_of, labels)) == [0, 2, 2, 1, 3, 1]
-    for label, message in (("crane", r"classes \[1, 2\]"), ("4", "none of"), ("-1", "none of")):
-        with pytest.raises(ValueError, match=message):
-            model.class_of(label)

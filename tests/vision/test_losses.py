@@ -12,7 +12,7 @@ from torch import nn
 from advgeom import CalibratedDetector
 from advgeom.data import Images
 from advgeom.experiments import registry
-from advgeom.tools.detect.calibrated.training_attacks import training_attack
+from advgeom.tools.detect.fixed_source import training_attack
 from advgeom.vision import fgsm, pgd, predict
 from advgeom.vision.attacks.adaptive import consistent
 from advgeom.vision.attacks.libraries import apgd, autoattack, carlini_wagner

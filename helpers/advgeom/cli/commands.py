@@ -115,7 +115,7 @@ def _gate(summary: "AuditSummary", limit: float | None) -> int:
 def fit(a: argparse.Namespace) -> None:
     workers = Workers(a.jobs)
     harmless = _harmless(a.harmless)
-    from advgeom.tools.detect import fit_files
+    from advgeom.tools.detect.commands import fit_files
 
     with Outputs("detector", a.out.parent, [a.out.name], [a.images, a.labels]) as outputs:
         fit_files(
@@ -133,7 +133,7 @@ def fit(a: argparse.Namespace) -> None:
 
 
 def _harmless(given: list[str] | None) -> Sequence[str]:
-    from advgeom.data.changes import parse
+    from advgeom.tools.changes import parse
 
     if given is None:
         return HARMLESS
@@ -146,7 +146,7 @@ def _harmless(given: list[str] | None) -> Sequence[str]:
 
 
 def calibrate(a: argparse.Namespace) -> None:
-    from advgeom.tools.detect import calibrate_files
+    from advgeom.tools.detect.commands import calibrate_files
     from advgeom.tools.readers.pictures import Pictures
 
     with Outputs("detector", a.out.parent, [a.out.name], [a.images, a.detector]) as outputs:
@@ -156,7 +156,7 @@ def calibrate(a: argparse.Namespace) -> None:
 
 def score(a: argparse.Namespace) -> None:
     workers = Workers(a.jobs)
-    from advgeom.tools.detect import score_files
+    from advgeom.tools.detect.commands import score_files
     from advgeom.tools.readers.pictures import Pictures
 
     names = [a.out.name, a.out.name.removesuffix(".csv") + "-report.html"]

@@ -1,7 +1,6 @@
 """Images in memory: a labelled set, the check of a batch, and conversions to and from Pillow."""
 
 import hashlib
-import io
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -17,7 +16,7 @@ ROUNDING = 1e-5  # how far outside [0, 1] a float may stray
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """Labelled images. A slice, a mask or an array of indices selects some of them."""
+    """This holds labelled images. A slice, a mask or an array of indices selects some of them."""
 
     images: NDArray[np.uint8] = field(repr=False)
     """N × C × H × W."""
@@ -60,19 +59,19 @@ def as_images(name: str, images: ArrayLike) -> np.ndarray:
 
 
 def pixel_hashes(images: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    """The first 64 bits of each image's SHA-256. Saved detectors hold them, so they are fixed."""
+    """Return the first 64 bits of each image's SHA-256. Saved detectors hold these hashes."""
     digests = (hashlib.sha256(pixels.tobytes()).digest() for pixels in images)
     return np.array([int.from_bytes(digest[:8]) for digest in digests], np.uint64)
 
 
 def distinct_rows(images: NDArray[np.uint8]) -> NDArray[np.intp]:
-    """The row of each image's first appearance, in rising order."""
+    """Return the row of each image's first appearance, in rising order."""
     _, firsts = np.unique(pixel_hashes(images), return_index=True)
     return np.sort(firsts)
 
 
 def fitted(image: Image.Image, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """An image as C × H × W bytes, scaled and centre-cropped where its size differs."""
+    """Convert an image to C × H × W bytes, scaled and centre-cropped if its size differs."""
     channels, height, width = shape
     image = image.convert("L" if channels == 1 else "RGB")
     image = ImageOps.fit(image, (width, height))
@@ -80,17 +79,7 @@ def fitted(image: Image.Image, shape: tuple[int, ...]) -> NDArray[np.uint8]:
 
 
 def as_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
-    """C × H × W bytes as a grey or an RGB image. A second or a fourth channel is transparency."""
+    """Convert C × H × W bytes to a grey or RGB image. A second or fourth channel is dropped."""
     if len(pixels) < 3:
         return Image.fromarray(pixels[0])
     return Image.fromarray(pixels[:3].transpose(1, 2, 0))
-
-
-def jpeg(images: np.ndarray, quality: int) -> np.ndarray:
-    """8-bit images, saved as JPEG files and read again."""
-    compressed = []
-    for pixels in images:
-        file = io.BytesIO()
-        as_pillow(pixels).save(file, "JPEG", quality=quality)
-        compressed.append(fitted(Image.open(file), pixels.shape))
-    return np.stack(compressed)

@@ -4,8 +4,6 @@ import os
 
 import pandas as pd
 
-from advgeom.experiments.beyond import analysis as beyond
-from advgeom.experiments.beyond.tolerance import analysis as tolerance
 from advgeom.experiments.paper1 import scores as paper1_scores
 from advgeom.experiments.paper2 import later_scores
 from advgeom.experiments.paper2 import scores as paper2_scores
@@ -13,11 +11,9 @@ from advgeom.experiments.published import Score
 
 
 def scores() -> list[Score]:
-    """The rows of the scorecard: paper 1's, paper 2's, its later version's, and our targets."""
+    """Return the rows of the scorecard: paper 1's, paper 2's, and its later version's."""
     try:
-        published = [*paper1_scores.scores(), *paper2_scores.scores(), *later_scores.scores()]
-        detectors = [*tolerance.scores(), *beyond.scores()]
-        return [*published, *detectors]
+        return [*paper1_scores.scores(), *paper2_scores.scores(), *later_scores.scores()]
     except (LookupError, AttributeError) as error:  # pandas' words for a missing column
         if folder := os.environ.get("ADVGEOM_RECORDS"):
             raise ValueError(
@@ -28,5 +24,5 @@ def scores() -> list[Score]:
 
 
 def scorecard() -> pd.DataFrame:
-    """Each published number beside ours, with a 95% interval, n and a verdict."""
+    """Tabulate each published number beside ours, with a 95% interval, n and a verdict."""
     return pd.DataFrame(score.row() for score in scores())

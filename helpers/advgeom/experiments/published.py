@@ -8,7 +8,7 @@ from advgeom.experiments.statistics import Estimate
 
 
 class Published(NamedTuple):
-    """A number in a paper."""
+    """This is a number that a paper reports."""
 
     source: str
     name: str
@@ -22,7 +22,7 @@ class Published(NamedTuple):
         return len(self.printed.partition(".")[2])
 
     def verdict(self, ours: Estimate | None) -> str:
-        """Whether our interval holds a value that rounds to the paper's, or supports its point."""
+        """Judge whether our interval holds the paper's rounded value, or supports its point."""
         if ours is None:
             return "not run"
         rounding = 0.5 / 10**self.decimals
@@ -33,28 +33,8 @@ class Published(NamedTuple):
         return "not reproduced"
 
 
-class Goal(Published):
-    """A target that we set ourselves, in the place of a published number."""
-
-    def verdict(self, ours: Estimate | None) -> str:
-        """Whether our value reaches it."""
-        if ours is None:
-            return "not run"
-        return "met" if ours.value >= float(self.printed) else "missed"
-
-
-class Limit(Goal):
-    """A target that our value must not exceed."""
-
-    def verdict(self, ours: Estimate | None) -> str:
-        """Whether our value stays within it."""
-        if ours is None:
-            return "not run"
-        return "met" if ours.value <= float(self.printed) else "missed"
-
-
 class Score(NamedTuple):
-    """One row of the scorecard."""
+    """A score is one row of the scorecard."""
 
     paper: int
     published: Published
@@ -67,7 +47,7 @@ class Score(NamedTuple):
         return self.published.verdict(self.ours)
 
     def written(self) -> tuple[str, str, str]:
-        """Our value and its interval, with enough decimals for a reader to reach our verdict."""
+        """Write our value and interval with enough decimals for a reader to reach our verdict."""
         if self.ours is None:
             return "", "", ""
         whole = all(map(float.is_integer, self.ours))
@@ -79,7 +59,7 @@ class Score(NamedTuple):
         return value, low, high
 
     def row(self) -> dict[str, object]:
-        """The row, flattened."""
+        """Flatten the score into a row of a table."""
         value, low, high = self.ours or (math.nan,) * 3
         return {
             "paper": self.paper,

@@ -14,10 +14,9 @@ from advgeom.defaults import TARGET
 SCALES = ("quick", "development", "paper")
 
 _ATTACKS = "advgeom.vision.attacks"
-_BEYOND = "advgeom.experiments.beyond"
 _PAPER1 = "advgeom.experiments.paper1"
 _PAPER2 = "advgeom.experiments.paper2"
-_TOLERANCE = f"{_BEYOND}.tolerance.recipes"
+_TOLERANCE = "advgeom.experiments.tolerance"
 
 
 class Entry:
@@ -188,7 +187,7 @@ OTHER_RECIPES = {
     "caltech101": Recipe(Entry(f"{_PAPER2}.zero_shot:zero_shot"), ("target",)),
     "search-cifar10": Recipe(Entry(f"{_PAPER2}.search:search", data_set="cifar10")),
     "later-cifar10": Recipe(Entry(f"{_PAPER2}.later:later", data_set="cifar10")),
-    "smoothing": Recipe(Entry(f"{_BEYOND}.smoothing:smoothing")),
+    "smoothing": Recipe(Entry("advgeom.experiments.smoothing:smoothing")),
     "tolerance-photos": Recipe(Entry(f"{_TOLERANCE}:on_photos")),
     "tolerance-cifar10": Recipe(Entry(f"{_TOLERANCE}:on_small_images", data_set="cifar10")),
     "tolerance-fashion-mnist": Recipe(  # the two that it leaves out take long to fail there

@@ -41,7 +41,7 @@ from advgeom.theory.gw import entropic_gw
 from advgeom.theory.primes import make_key, prime_quantize
 from advgeom.tools.audit.auditor import Auditor
 from advgeom.tools.audit.files import audit_file
-from advgeom.tools.detect.calibrated import CalibratedDetector
+from advgeom.tools.detect.detector import CalibratedDetector
 from advgeom.vision import CrossSpaceDetector, CrossSpaceFeatures, embed, fgsm, predict, small_cnn
 from advgeom.vision.baselines.feature_squeezing import feature_squeezing
 from advgeom.vision.baselines.magnet import MagNet

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -10,15 +11,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from advgeom._torch import check_loaded, from_pretrained, loading, usable
 from advgeom.data.images import as_pillow, fitted
-from advgeom.vision.class_names import ClassNames
-from advgeom.vision.processors import read_processor, resizes
 
 Preparation = Literal["processor", "done", "whole"]
-"""What a classifier does to an image before its network sees it.
+"""A preparation is what a classifier does to an image before its network sees it.
 
 - "processor": what the model's own processor does.
 - "done": only the scaling, since the processor has already resized and cropped it.
@@ -26,10 +25,12 @@ Preparation = Literal["processor", "done", "whole"]
 """
 PROBE_SIZE = (40, 60)  # 3:2, as a photograph is
 PROBE_TOLERANCE = 1e-3  # of the largest logit. It allows for the rounding of another batch
+SWATCH = 224  # the side of a plain image that is shown to the processor, which resizes it
+WIDE = (100, 300)  # the height and width of an image that a processor must squash or crop
 
 
 class HubClassifier(nn.Module):
-    """An image classifier with its own processor inside, so that attacks pass through.
+    """This image classifier holds its own processor, so that attacks pass through both.
 
     Images of any size are resized, cropped and scaled by the model's processor. The model is
     refused unless, on some probes, this gives the logits of its own forward pass.
@@ -52,7 +53,7 @@ class HubClassifier(nn.Module):
         device = usable(device)
         with loading(self.name):
             self.network = _read_network(model)
-            self.processor = read_processor(model, self.network.config)
+            self.processor = _read_processor(model, self.network.config)
             self.eval().requires_grad_(False)
             self._prove()
         self.input_shape = self.processor.shape
@@ -68,7 +69,7 @@ class HubClassifier(nn.Module):
         return self.network(pixel_values=self.processor.scaled(x)).logits
 
     def pixels(self, image: Image.Image, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-        """A picture as the C × H × W bytes to give this classifier, or a detector of it.
+        """Convert a picture to the C × H × W bytes that this classifier, or its detector, reads.
 
         Where its size must change, it is squashed or cropped as the processor would have it.
         """
@@ -80,7 +81,7 @@ class HubClassifier(nn.Module):
         return fitted(image, shape)
 
     def is_faithful(self, image: Image.Image, shape: tuple[int, ...]) -> bool:
-        """Whether a picture's :meth:`pixels` show the network just what its processor would."""
+        """Return whether :meth:`pixels` shows the network just what its processor would."""
         channels, height, width = shape
         if channels == 1 and image.mode != "L":
             return False
@@ -90,7 +91,7 @@ class HubClassifier(nn.Module):
 
     @torch.no_grad()
     def own_class(self, image: Image.Image) -> int:
-        """The class that the model's processor and network give a picture of any size."""
+        """Return the class that the model's processor and network give a picture of any size."""
         values = self.processor.pixel_values([image]).to(self.network.device)
         return int(self.network(pixel_values=values).logits.argmax())
 
@@ -105,14 +106,6 @@ class HubClassifier(nn.Module):
                 "one, remove problem_type from its config.json"
             )
 
-    def class_of(self, label: str) -> int:
-        """The class that a label gives: by name, synonym, number, or ImageNet's WordNet ID."""
-        return self._class_names.class_of(label)
-
-    @cached_property
-    def _class_names(self) -> ClassNames:
-        return ClassNames(self.classes)
-
     @cached_property
     def _squashes(self) -> bool:
         return self.processor.squashes()
@@ -124,7 +117,7 @@ class HubClassifier(nn.Module):
     def _prove(self) -> None:
         """Compare our routes with the model's own processor and forward pass."""
         channels, *own_size = self.processor.shape
-        shape = (2, channels, *(PROBE_SIZE if resizes(self.processor.own) else own_size))
+        shape = (2, channels, *(PROBE_SIZE if _resizes(self.processor.own) else own_size))
         probes = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         probes[1].sort()  # one is noise, and the other is smooth
         pictures = [as_pillow(probe) for probe in probes]
@@ -164,13 +157,13 @@ def _read_network(name: str | Path) -> Any:
 
 
 def preparation_of(model: nn.Module) -> Preparation:
-    """That of a Hub classifier in ``model``. Any other model is its own processor."""
+    """Return the preparation of a Hub classifier in ``model``, or "processor" if it has none."""
     hubs = (part for part in model.modules() if isinstance(part, HubClassifier))
     return next((hub.preparation for hub in hubs), "processor")
 
 
 def with_preparation(model: nn.Module, preparation: Preparation) -> nn.Module:
-    """``model``, or if a Hub classifier in it prepares images otherwise, a copy that does not."""
+    """Return ``model``, or a copy of it if a Hub classifier in it must change its preparation."""
     replacements = {}
     for part in model.modules():
         if isinstance(part, HubClassifier) and part.preparation != preparation:
@@ -178,3 +171,135 @@ def with_preparation(model: nn.Module, preparation: Preparation) -> nn.Module:
             replacement.preparation = preparation
             replacements[id(part)] = replacement
     return copy.deepcopy(model, memo=replacements) if replacements else model
+
+
+class Processor(nn.Module):
+    """This module maps images in [0, 1] to a network's pixel values, with a gradient.
+
+    For 8-bit images the values are the processor's own, whatever its rules. It takes no others and
+    has no gradient, so what lies between two levels is added by a bilinear resizing of the same
+    part of the image.
+
+    Args:
+        own: The model's image processor.
+        mode: "L" or "RGB", as the network reads one channel or three.
+        side: That of a square image to try it on.
+    """
+
+    def __init__(self, own: Any, mode: str, side: int = SWATCH) -> None:
+        super().__init__()
+        self.own = own
+        self.mode = mode
+        # What the processor does to plain colours gives its size, scaling and channel order.
+        swatches = [Image.new(mode, (side, side), colour) for colour in ("black", "white", "red")]
+        black, white, red = self.pixel_values(swatches)
+        self.shape: tuple[int, ...] = tuple(black.shape)
+        """The C × H × W that it makes of a square image."""
+        self.black = nn.Buffer(black.mean(dim=(1, 2), keepdim=True), persistent=False)
+        self.white = nn.Buffer(white.mean(dim=(1, 2), keepdim=True), persistent=False)
+        red_channel = int((red - black).mean(dim=(1, 2)).argmax())
+        self._bgr = red_channel == "BGR".index("R")
+
+    def forward(self, x: Tensor) -> Tensor:
+        levels = (255 * x.detach().clamp(0, 1)).round()
+        images = [as_pillow(pixels) for pixels in levels.byte().cpu().numpy()]
+        values = self.pixel_values(images).to(x)
+
+        remainder = x - levels / 255
+        if not x.requires_grad and not remainder.any():
+            return values
+        remainder = remainder[:, :3] if x.shape[1] >= 3 else remainder[:, :1]  # as in as_pillow
+        if self.mode == "L":
+            remainder = remainder.mean(dim=1, keepdim=True)
+        down, across = (x.new_tensor(weights) for weights in self._resizing(*x.shape[2:]))
+        return values + (self.scaled(down @ remainder @ across.T) - self.black)
+
+    def pixel_values(self, images: Sequence[Image.Image]) -> Tensor:
+        """Run the model's own processor on some images of one size."""
+        converted = [image.convert(self.mode) for image in images]
+        return self.own(converted, return_tensors="pt")["pixel_values"].float()
+
+    def scaled(self, x: Tensor) -> Tensor:
+        """Return the pixel values of images that need no resizing or cropping."""
+        if self._bgr:
+            x = x.flip(1)
+        return self.black + x * (self.white - self.black)
+
+    def view(self, image: Image.Image) -> Image.Image:
+        """Return the image as the network sees it: resized and cropped, but still in 8 bits."""
+        (values,) = self.pixel_values([image])
+        x = (values - self.black.cpu()) / (self.white - self.black).cpu()
+        if self._bgr:
+            x = x.flip(0)
+        return as_pillow((255 * x.clamp(0, 1)).round().byte().numpy())
+
+    def squashes(self) -> bool:
+        """Return whether a wide image is squeezed to fit, and not cropped."""
+        down, across = self._sources(*WIDE)
+        return bool(np.ptp(across) / len(across) > 2 * np.ptp(down) / len(down))
+
+    def gives_one_size(self) -> bool:
+        """Return whether a wide image comes out with the same size as a square one."""
+        (values,) = self.pixel_values([Image.new(self.mode, WIDE[::-1])])
+        return values.shape == self.shape
+
+    def _sources(self, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Find where in an image each row and each column of its view comes from, in pixels.
+
+        They are read from the views of two ramps, whose grey level gives their position.
+        """
+        down, across = _ramp(height), _ramp(width)
+        rows = self._grey_view(np.tile(down[:, None], (1, width)))
+        columns = self._grey_view(np.tile(across, (height, 1)))
+        middle_column = rows[:, rows.shape[1] // 2]
+        middle_row = columns[len(columns) // 2]
+        return _positions(middle_column, down), _positions(middle_row, across)
+
+    def _grey_view(self, grey: np.ndarray) -> np.ndarray:
+        return np.asarray(self.view(Image.fromarray(grey)).convert("L"))
+
+    def _resizing(self, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the matrices that resize and crop an image's rows, and its columns."""
+        down, across = self._sources(height, width)
+        return _bilinear(down, height), _bilinear(across, width)
+
+
+def _read_processor(name: str | Path, config: Any) -> Processor:
+    """Load the processor from a folder or the Hub, for a network with this configuration."""
+    import transformers
+
+    own = from_pretrained(transformers.AutoImageProcessor, name)
+    mode = "L" if getattr(config, "num_channels", 3) == 1 else "RGB"
+    side = getattr(config, "image_size", None)
+    if _resizes(own) or not isinstance(side, int):
+        return Processor(own, mode)
+    return Processor(own, mode, side)
+
+
+def _resizes(own: Any) -> bool:
+    """Return whether a processor resizes. If it does not, its network may take only one size."""
+    return getattr(own, "do_resize", None) is not False
+
+
+def _ramp(length: int) -> np.ndarray:
+    """Return a line of pixels that rises evenly from black to white."""
+    return np.rint(255 * np.arange(length) / length).astype(np.uint8)
+
+
+def _positions(seen: np.ndarray, ramp: np.ndarray) -> np.ndarray:
+    """Find where on a ramp each pixel of its view lies. A fitted line smooths out the rounding."""
+    places = np.arange(len(seen))
+    if np.array_equal(seen, ramp):
+        return places
+    border = len(seen) // 4
+    middle = slice(border, len(seen) - border)
+    step, start = np.polyfit(places[middle], seen[middle] / 255 * len(ramp), deg=1)
+    return start + step * places
+
+
+def _bilinear(sources: np.ndarray, length: int) -> np.ndarray:
+    """Return the weights of a line's pixels for each source. Shrinking widens the kernel."""
+    radius = max(1, sources[1] - sources[0])
+    distances = abs(sources.clip(0, length - 1)[:, None] - np.arange(length))
+    weights = (1 - distances / radius).clip(min=0)
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from advgeom.tools.detect.clean import read_clean
+from advgeom.tools.detect.commands import read_clean
 from advgeom.tools.outputs import Outputs
 from advgeom.tools.readers.pictures import Pictures
 

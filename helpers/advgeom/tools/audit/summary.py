@@ -2,7 +2,6 @@
 
 import math
 from array import array
-from bisect import insort
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -10,6 +9,7 @@ from advgeom.data import witness_grades
 from advgeom.defaults import KINDS
 from advgeom.theory.search import rate_lower_bound, rate_upper_bound
 from advgeom.tools.audit.rows import SEPARATOR, TOO_LONG_TO_JUDGE, Finding
+from advgeom.tools.shortlist import Shortlist
 
 SHOWN = 50  # rows in each table
 RISK = 0.05  # that a bound is wrong
@@ -20,19 +20,9 @@ CURVES = {
 }
 
 
-class Lowest:
-    """Counts rows, and keeps those with the lowest value in one column."""
-
-    def __init__(self, column: str) -> None:
-        self.column = column
-        self.count = 0
-        self.rows: list[Finding] = []
-
-    def add(self, row: Finding) -> None:
-        """Of rows with equal values, the earlier come first."""
-        self.count += 1
-        insort(self.rows, row, key=lambda row: row.get(self.column, math.inf))
-        del self.rows[SHOWN:]
+def _lowest(column: str) -> Shortlist[Finding]:
+    """Start a shortlist of the rows that have the lowest values in one column."""
+    return Shortlist(SHOWN, lambda row: row.get(column, math.inf))
 
 
 class Summary:
@@ -49,11 +39,11 @@ class Summary:
         self.edits: Counter[str] = Counter()
         self.against_baseline: dict[str, int] | None = None
         self.budgets = array("d")
-        self.witnesses = Lowest("logit_margin")
-        self.survivors = Lowest("logit_margin")
-        self.fragile = Lowest(self.budget_column)
-        self.rejected = Lowest("line")
-        self.remarks = Lowest("line")
+        self.witnesses = _lowest("logit_margin")
+        self.survivors = _lowest("logit_margin")
+        self.fragile = _lowest(self.budget_column)
+        self.rejected = _lowest("line")
+        self.remarks = _lowest("line")
 
     def add(self, rows: list[Finding]) -> None:
         """Count one text's rows. A repeated text is counted once, but for its status and note."""

@@ -1,7 +1,11 @@
-"""A table that gives each image file its label."""
+"""The labels of a user's images: the table that gives them, and the class that each one means."""
 
+import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -12,12 +16,14 @@ NAME = (
     "path", "img", "image id", "imageid", "id", "name",
 )  # fmt: skip
 LABEL = ("label", "labels", "class", "class name", "category", "target")
+LISTED = 10  # the most classes that a message names
+WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 
 Parts = tuple[str, ...]
 
 
-class Row(NamedTuple):
-    """One row of the table."""
+class LabelRow(NamedTuple):
+    """A row of the table gives one image its label."""
 
     line: int
     path: Parts
@@ -25,7 +31,7 @@ class Row(NamedTuple):
 
 
 class LabelTable:
-    """Finds each image's row. No row may serve two images.
+    """A label table finds each image's row. No row may serve two images.
 
     A row names its image by its path, with more or fewer of the folders above it, in any letter
     case, and with or without its suffix. A column is given by its name, or its position from 1.
@@ -38,16 +44,16 @@ class LabelTable:
         names = Column("file names", NAME, "--column", column)
         labels = Column("labels", LABEL, "--label-column", label_column)
         self._table = Table(path, names, labels, encoding)
-        self._by_path: dict[Parts, list[Row]] = defaultdict(list)
-        self._by_ending: dict[Parts, list[Row]] = defaultdict(list)
-        self._unused: set[Row] = set()
-        self._claimed_by: dict[Row, PurePosixPath] = {}
+        self._by_path: dict[Parts, list[LabelRow]] = defaultdict(list)
+        self._by_ending: dict[Parts, list[LabelRow]] = defaultdict(list)
+        self._unused: set[LabelRow] = set()
+        self._claimed_by: dict[LabelRow, PurePosixPath] = {}
         for line, name, label in self._table:
             if label is None:
                 raise ValueError(f"{path}: {labels.missing()}")
             where = f"{path}: line {line}"
             parts = _parts(string(name, where))
-            row = Row(line, parts, string(label, where))
+            row = LabelRow(line, parts, string(label, where))
             self._unused.add(row)
             self._by_path[parts].append(row)
             for ending in _endings(parts):
@@ -56,7 +62,7 @@ class LabelTable:
             raise ValueError(f"{path} has no rows: give each image a row, with its name and label")
 
     def label_of(self, image: PurePosixPath) -> str:
-        """The label of the image at this path."""
+        """Return the label of the image at this path."""
         rows = self._rows(image) or self._rows(image.with_suffix(""))
         if not rows:
             raise ValueError(
@@ -82,7 +88,7 @@ class LabelTable:
         return first.label
 
     def describe(self) -> list[str]:
-        """What was read, and which rows no image has claimed so far."""
+        """Say what was read, and which rows no image has claimed so far."""
         lines = list(self._table.description)
         if self._unused:
             first = min(self._unused).line
@@ -91,8 +97,8 @@ class LabelTable:
             )
         return lines
 
-    def _rows(self, image: PurePosixPath) -> list[Row]:
-        """Those with this path, or else one that ends in it, or else its longest ending."""
+    def _rows(self, image: PurePosixPath) -> list[LabelRow]:
+        """Find the rows with this path, or else a path that ends in it, or its longest ending."""
         parts = _parts(str(image))
         choices = [self._by_path.get(parts), self._by_ending.get(parts)]
         choices += [self._by_path.get(ending) for ending in _endings(parts)]
@@ -100,11 +106,86 @@ class LabelTable:
 
 
 def _parts(name: str) -> Parts:
-    """A path's folders and file. macOS stores an accent apart from its letter."""
+    """Split a path into folders and file. It is normalised, as macOS stores accents apart."""
     plain = unicodedata.normalize("NFC", name).casefold()
     return PurePosixPath(plain.replace("\\", "/")).parts
 
 
 def _endings(parts: Parts) -> list[Parts]:
-    """The path without its first folder, without its first two, and so on."""
+    """Return the path without its first folder, without its first two, and so on."""
     return [parts[start:] for start in range(1, len(parts))]
+
+
+class ClassNames:
+    """This finds the class that a label means: by name, synonym, number or WordNet ID."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = classes
+        self._by_name = defaultdict(set)
+        self._by_synonym = defaultdict(set)
+        self._by_number = {}
+        for number, name in enumerate(classes):
+            self._by_name[_plain(name)].add(number)
+            for synonym in _synonyms(name):
+                self._by_synonym[synonym].add(number)
+            self._by_number[str(number)] = {number}
+
+    def class_of(self, label: str) -> int:
+        """Return the number of the one class that fits the label."""
+        key = _plain(label)
+        matches = (
+            self._by_name.get(key)
+            or self._by_synonym.get(key)
+            or self._by_number.get(key)
+            or self._by_wordnet_id(key)
+        )
+        if len(matches) > 1:
+            raise ValueError(f"{label!r} may be any of the classes {sorted(matches)}: use a number")
+        if not matches:
+            some = ", ".join(self.classes[:LISTED])
+            raise ValueError(f"{label!r} is none of the model's classes ({some}) or their numbers")
+        return min(matches)
+
+    def _by_wordnet_id(self, label: str) -> set[int]:
+        """Find the classes for a label that starts with an ImageNet ID, such as n01440764."""
+        found = WORDNET_ID.match(label)
+        if not found or found[0] not in synsets():
+            return set()
+        number, name = synsets()[found[0]]
+        by_name = self._by_name.get(_plain(name), set())
+        by_synonym = set().union(*(self._by_synonym.get(word, ()) for word in _synonyms(name)))
+        background = len(self.classes) - len(synsets())  # some models put such a class first
+        if background in (0, 1):  # ImageNet's order then settles a name that two classes share
+            number += background
+            is_unnamed = self.classes[number] == f"LABEL_{number}"
+            if is_unnamed or number in by_synonym:
+                return {number}
+        return by_name or by_synonym
+
+
+def _synonyms(name: str) -> list[str]:
+    return [_plain(synonym) for synonym in name.split(",")]
+
+
+def _plain(name: str) -> str:
+    """Remove a name's case, separators and full stop, and a number's padding."""
+    name = unicodedata.normalize("NFKC", name).lower().removesuffix(".")
+    words = re.split(r"[\s_/]+|\b-", name)  # a leading hyphen is a minus sign, and stays
+    name = " ".join(words).strip()
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", name)
+
+
+class Synset(NamedTuple):
+    """A synset is one of ImageNet's 1,000 classes."""
+
+    number: int
+    name: str
+    """Its synonyms, with commas between them."""
+
+
+@cache
+def synsets() -> dict[str, Synset]:
+    """Return ImageNet's classes by the WordNet IDs that name its folders."""
+    table = files("advgeom.data") / "samples" / "imagenet" / "synsets.tsv"
+    rows = [line.split("\t") for line in table.read_text("utf-8").splitlines()]
+    return {wordnet_id: Synset(number, name) for number, (wordnet_id, name) in enumerate(rows)}

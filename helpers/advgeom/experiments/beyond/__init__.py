@@ -1,1 +1,0 @@
-"""The experiments on our own detector, which are in neither paper."""

@@ -1,1 +1,0 @@
-"""The tests of the detector that tolerates harmless changes."""
