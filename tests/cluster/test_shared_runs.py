@@ -16,7 +16,7 @@ import advgeom
 from advgeom import cli
 from advgeom.defaults import PROXY
 from advgeom.experiments import reproduce
-from advgeom.experiments.paper2.sizes import SIZES
+from advgeom.experiments.paper2.stages import SIZES
 from advgeom.text import Proxy, Target
 
 pytestmark = pytest.mark.slow

@@ -20,7 +20,7 @@ from PIL import Image
 from advgeom.data import datasets
 from advgeom.data.datasets import Unavailable, fetch
 from advgeom.data.formats import read_class_archive, read_idx, read_npz
-from advgeom.experiments.paper2 import data as paper2_data
+from advgeom.experiments.paper2 import stages as paper2_data
 from advgeom.experiments.registry import DATA_SETS
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 3, 32, 32), dtype=np.uint8)

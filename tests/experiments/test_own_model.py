@@ -14,7 +14,7 @@ from advgeom.data import Images
 from advgeom.experiments import Record, Table1, registry, table_1
 from advgeom.experiments.own_model import division
 from advgeom.experiments.own_model.layers import hidden_layers
-from advgeom.experiments.paper2.sizes import SIZES
+from advgeom.experiments.paper2.stages import SIZES
 from advgeom.store import Store
 from advgeom.vision import fgsm, predict
 from advgeom.vision.inference import logits

@@ -10,56 +10,60 @@ from sklearn.svm import SVC
 from advgeom.data import Images
 from advgeom.data.datasets import Unavailable
 from advgeom.experiments import reproduce
-from advgeom.experiments.paper2 import data
+from advgeom.experiments.paper2 import stages
 from advgeom.experiments.paper2.analysis import METRICS, Outcomes
-from advgeom.experiments.paper2.controls import READINGS
 from advgeom.experiments.paper2.protocol import out_of_fold, supervised, thresholded
-from advgeom.experiments.paper2.readings import Readings
-from advgeom.experiments.paper2.sizes import SIZES
+from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
+from advgeom.experiments.paper2.stages import SIZES
+from advgeom.experiments.paper2.variants import VARIANTS
 from advgeom.experiments.registry import DATA_SETS, Entry
 from advgeom.vision import CrossSpaceFeatures, embed, predict
-from advgeom.vision.cross_space.options import Pixels, Reading
 
 
 @pytest.fixture(scope="module")
 def readings(model, references, queries):
-    return Readings(model, references[:400], embed(model, references.images[:400]), queries[:20])
+    return Readings(
+        model, references[:400], embed(model, references.images[:400]), queries.images[:20]
+    )
 
 
 def test_the_default_reading_is_the_packages_detector(readings):
     features = CrossSpaceFeatures(readings.model, random_state=0)
     features.fit(readings.references.images, readings.references.labels)
-    assert readings.features(Reading()) == pytest.approx(
-        features.transform(readings.queries.images)
+    assert readings.table(Reading()).to_numpy() == pytest.approx(
+        features.transform(readings.queries)
     )
 
 
 @pytest.mark.slow
-def test_every_other_reading_gives_other_finite_features(readings):
-    found = [readings.features(reading) for reading in (Reading(), *READINGS.values())]
+def test_every_other_reading_gives_other_finite_features(readings, queries):
+    others = [variant.reading for variant in VARIANTS["readings"].values()]
+    labels = queries.labels[:20]
+    found = [readings.table(reading, labels).to_numpy() for reading in (Reading(), *others)]
     assert all(np.isfinite(features).all() for features in found)
     assert len({features.tobytes() for features in found}) == len(found)
 
 
 def test_raw_distances_with_the_query_match_pot(readings):
-    references, query, matrices = readings.references.images, readings.queries.images[:1], []
+    references, query, matrices = readings.references.images, readings.queries[:1], []
     for view in (lambda x: embed(readings.model, x), lambda x: x.reshape(len(x), -1) / 255):
         points = np.r_[view(query), view(references)]
         nearest = points[cdist(points[:1], points)[0].argsort()[:9]]
         matrices.append(cdist(nearest, nearest))
     expected = ot.gromov.entropic_gromov_wasserstein2(*matrices, epsilon=50)
     reading = Reading(Pixels("none"), epsilon=50, scaling="raw", query=True)
-    assert readings.features(reading)[0, 0] == pytest.approx(expected, rel=1e-4)
+    assert readings.table(reading)["local spatial GW"][0] == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_columns_are_named_for_what_they_hold(readings):
     table = readings.table(Reading(label="predicted", semantic="total variation"))
-    references, queries = readings.references, readings.queries.images
+    references, queries = readings.references, readings.queries
     distances = cdist(embed(readings.model, queries), embed(readings.model, references.images))
     neighbours = references.labels[distances.argsort()[:, :8]]
     shares = np.mean(neighbours == predict(readings.model, queries)[:, None], axis=1)
     assert list(table["local label share in Z"]) == list(shares)
-    changed = table[Reading().feature_names()] != readings.table(Reading())
+    default = readings.table(Reading())
+    changed = table[default.columns] != default
     assert list(changed.columns[changed.any()]) == ["local semantic GW", "global semantic GW"]
 
 
@@ -83,6 +87,11 @@ def test_the_columns_are_named_for_what_they_hold(readings):
 def test_a_mistyped_option_is_named(options, bad):
     with pytest.raises(ValueError, match=f"^{next(iter(bad))} "):
         options(**bad)
+
+
+def test_an_oracle_cannot_run_without_the_true_labels(readings):
+    with pytest.raises(ValueError, match=r"^true_labels "):
+        readings.table(Reading(label="true"))
 
 
 def test_fibonacci_levels_bracket_each_pixel():
@@ -114,7 +123,7 @@ def test_a_threshold_has_its_false_alarm_rate():
 @pytest.mark.parametrize("scale", SIZES)
 def test_no_image_has_two_uses(scale):
     numbered = Images(np.zeros((70_000, 1, 1, 1), np.uint8), np.arange(70_000), (), "numbered")
-    splits = data.split(numbered[:60_000], numbered[60_000:], SIZES[scale])
+    splits = stages.split(numbered[:60_000], numbered[60_000:], SIZES[scale])
     uses = ["sources", "validation", "calibration", "references", "spare"]
     for use in uses:
         assert len(getattr(splits, use)) == getattr(SIZES[scale], use)
@@ -130,10 +139,10 @@ def test_kmnists_test_file_is_divided_where_it_is_alone(queries):
             raise Unavailable("no such file")
         return queries
 
-    train, test = data.load(DATA_SETS["kmnist"]._replace(load=Entry(load)), "paper")
+    train, test = stages.load(DATA_SETS["kmnist"]._replace(load=Entry(load)), "paper")
     assert (len(train), len(test)) == (240, 60) and "divided" in test.source
     with pytest.raises(ValueError, match="no such file"):
-        data.load(DATA_SETS["cifar10"]._replace(load=Entry(load)), "paper")
+        stages.load(DATA_SETS["cifar10"]._replace(load=Entry(load)), "paper")
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,7 @@ import pytest
 
 from advgeom import experiments
 from advgeom.experiments import Record, registry, reproduce
-from advgeom.experiments.paper2.names import ATTACK_NAMES, DETECTOR_NAMES
-from advgeom.experiments.registry import Entry, Recipe
+from advgeom.experiments.registry import ATTACK_NAMES, DETECTOR_NAMES, Entry, Recipe
 
 
 def test_the_names_are_read_without_any_large_library():

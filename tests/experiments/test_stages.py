@@ -13,9 +13,8 @@ from torch import nn
 
 from advgeom.data import fashion_sample
 from advgeom.experiments import registry, reproduce
-from advgeom.experiments.paper2.classifiers import Classifier, resnet
 from advgeom.experiments.paper2.protocol import Detector, thresholded
-from advgeom.experiments.paper2.sizes import SIZES
+from advgeom.experiments.paper2.stages import SIZES, Classifier, resnet
 from advgeom.experiments.registry import DataSet, Entry
 from advgeom.store import Store, fingerprint
 from advgeom.vision import Attacked, embed, predict

@@ -8,8 +8,13 @@ from torch import nn
 
 from advgeom.vision import embed
 from advgeom.vision.attacks import corruptions
-from advgeom.vision.baselines import MagNet, Mahalanobis, MetaDetector, feature_squeezing
-from advgeom.vision.baselines.mahalanobis import layer_means
+from advgeom.vision.baselines import (
+    MagNet,
+    Mahalanobis,
+    MetaDetector,
+    feature_squeezing,
+    layer_means,
+)
 from advgeom.vision.networks import ResNet18
 from advgeom.vision.training import train
 
@@ -29,7 +34,7 @@ def test_mahalanobis_matches_scipy():
 
 def test_the_last_layers_mean_is_the_embedding(queries):
     model, x = ResNet18(), queries.images[:4]
-    means = layer_means(model, list(model.body.encoder.stages), x)
+    means = layer_means(model, [f"body.encoder.stages.{i}" for i in range(4)], x)
     assert [m.shape[1] for m in means] == [64, 128, 256, 512]
     assert means[-1] == pytest.approx(embed(model, x), abs=1e-5)
 
@@ -37,7 +42,7 @@ def test_the_last_layers_mean_is_the_embedding(queries):
 def test_a_transformers_layer_is_averaged_over_its_tokens():
     model = nn.Sequential(nn.Flatten(1, 2), nn.Flatten())  # a row of pixels is a token
     images = np.random.default_rng(0).random((2, 1, 5, 3))
-    (means,) = layer_means(model, [model[0]], images)
+    (means,) = layer_means(model, ["0"], images)
     assert means == pytest.approx(images[:, 0].mean(axis=1))
 
 

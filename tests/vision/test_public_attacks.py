@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from advgeom.data import Images
-from advgeom.experiments.paper2.suite import suite
+from advgeom.experiments.paper2.attacks import suite
 from advgeom.vision import attacks, predict
 
 torch.manual_seed(0)

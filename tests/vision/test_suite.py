@@ -8,7 +8,7 @@ from scipy.stats import binom, binomtest
 from torch import nn
 
 from advgeom.data import Images
-from advgeom.experiments.paper2.suite import suite
+from advgeom.experiments.paper2.attacks import suite
 from advgeom.vision import embed, pgd, predict
 from advgeom.vision.attacks import adaptive, corruptions
 from advgeom.vision.attacks.adaptive import consistent

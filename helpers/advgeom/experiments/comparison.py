@@ -5,8 +5,8 @@ import os
 import pandas as pd
 
 from advgeom.experiments.paper1 import scores as paper1_scores
-from advgeom.experiments.paper2 import later_scores
-from advgeom.experiments.paper2 import scores as paper2_scores
+from advgeom.experiments.paper2 import analysis as paper2_scores
+from advgeom.experiments.paper2 import later as later_scores
 from advgeom.experiments.published import Score
 
 

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from advgeom.experiments.paper1 import analysis
 from advgeom.experiments.paper1.analysis import CORPUS
 from advgeom.experiments.paper1.scores import AUTHORS_HELD_OUT_AUCS
-from advgeom.experiments.paper2.analysis import Outcomes
-from advgeom.experiments.paper2.scores import published
+from advgeom.experiments.paper2.analysis import Outcomes, published
 from advgeom.experiments.records import load_record
 from advgeom.experiments.registry import TABLE_1
 from advgeom.experiments.statistics import estimate

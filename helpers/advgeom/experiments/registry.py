@@ -66,7 +66,7 @@ class DataSet(NamedTuple):
 
 
 def _resnet(**settings: Any) -> Entry:
-    return Entry(f"{_PAPER2}.classifiers:resnet", **settings)
+    return Entry(f"{_PAPER2}.stages:resnet", **settings)
 
 
 DATA_SETS = {
@@ -112,8 +112,8 @@ ATTACKS = {
     "UP8": _on_papers_loss("universal:universal", epsilon=8 / 255),
     "UP12": _on_papers_loss("universal:universal", epsilon=12 / 255),
     "CW": Entry(f"{_ATTACKS}.libraries:carlini_wagner", tempered=False),
-    "PT1/4": Entry(f"{_PAPER2}.suite:patch", share=1 / 4),
-    "PT1/2": Entry(f"{_PAPER2}.suite:patch", share=1 / 2),
+    "PT1/4": Entry(f"{_PAPER2}.attacks:patch", share=1 / 4),
+    "PT1/2": Entry(f"{_PAPER2}.attacks:patch", share=1 / 2),
     "SA": Entry(f"{_ATTACKS}.libraries:spatial"),
     "FA": _corruption("frequency"),
     "GB": _corruption("blur"),
@@ -140,12 +140,10 @@ ZERO_SHOT_ATTACKS = {  # these may ask for a ``seed``
     "noise": _corruption("harmless_noise"),
 }
 
-# A detector returns a ``Detector``. It may ask for any of ``paper2.scoring.inputs``.
+# A detector returns a ``Detector``. It may ask for any of ``paper2.detectors.inputs``.
 ALGORITHM_1 = {  # with Table 2b's two halves of it, and the same without its quantizer
-    "Algorithm 1": Entry(f"{_PAPER2}.detectors:algorithm_1"),
-    "local only": Entry(f"{_PAPER2}.detectors:algorithm_1", scales=("local",)),
-    "global only": Entry(f"{_PAPER2}.detectors:algorithm_1", scales=("global",)),
-    "no quantizer": Entry(f"{_PAPER2}.detectors:algorithm_1", levels="none"),
+    name: Entry(f"{_PAPER2}.detectors:algorithm_1", name=name)
+    for name in ("Algorithm 1", "local only", "global only", "no quantizer")
 }
 DETECTORS = {  # which Algorithm 1 and our detector are compared with. The first four: appendix I
     "MD": Entry(f"{_PAPER2}.detectors:mahalanobis", false_alarms=0.15),
@@ -158,6 +156,56 @@ ZERO_SHOT_DETECTORS = {  # ``paper2.zero_shot`` offers their inputs
     "true label (an oracle)": Entry(f"{_PAPER2}.detectors:oracle"),
     "MD": Entry(f"{_PAPER2}.detectors:mahalanobis_of_embeddings"),
     "top logit": Entry(f"{_PAPER2}.detectors:top_logit"),
+}
+
+# Tables and figures spell out the attacks and the detectors like this.
+ATTACK_NAMES = {
+    "AA4": "AutoAttack (4/255)",
+    "AA8": "AutoAttack (8/255)",
+    "PGD4": "PGD (4/255)",
+    "PGD8": "PGD (8/255)",
+    "SQ4": "Square (4/255)",
+    "SQ8": "Square (8/255)",
+    "AP4": "Auto-PGD (4/255)",
+    "AP8": "Auto-PGD (8/255)",
+    "FG4": "FGSM (4/255)",
+    "FG8": "FGSM (8/255)",
+    "UP4": "universal (4/255)",
+    "UP8": "universal (8/255)",
+    "UP12": "universal (12/255)",
+    "CW": "Carlini-Wagner",
+    "PT1/4": "patch (1/4 of the side)",
+    "PT1/2": "patch (1/2 of the side)",
+    "SA": "spatial",
+    "FA": "frequency",
+    "GB": "blur",
+    "PF": "pixel flip",
+    "SR": "rotation",
+    "noise": "random noise (8/255)",
+    "C_cross 0.01": "adaptive cross-space (weight 0.01)",
+    "C_cross 0.1": "adaptive cross-space (weight 0.1)",
+    "C_cross 1": "adaptive cross-space (weight 1)",
+    "C_ms 0.01": "adaptive multi-scale (weight 0.01)",
+    "C_ms 0.1": "adaptive multi-scale (weight 0.1)",
+    "C_ms 1": "adaptive multi-scale (weight 1)",
+    # In the zero-shot test:
+    "PGD": "PGD (8/255, 10 steps)",
+    "APGD": "Auto-PGD (8/255, 10 steps)",
+    "FG": "FGSM (8/255)",
+}
+DETECTOR_NAMES = {
+    "Algorithm 1": "Algorithm 1",
+    "local only": "Algorithm 1, local only",
+    "global only": "Algorithm 1, global only",
+    "no quantizer": "Algorithm 1, no quantizer",
+    "MD": "Mahalanobis",
+    "FS": "Feature Squeezing",
+    "MAD": "MetaAdvDet",
+    "MN": "MagNet",
+    "MD by layers": "Mahalanobis by layers",
+    # In the zero-shot test:
+    "true label (an oracle)": "true label (an oracle)",
+    "top logit": "top logit",
 }
 
 
@@ -185,8 +233,8 @@ OTHER_RECIPES = {
     "convergence": _on_the_corpus("convergence"),
     "witnesses": Recipe(Entry("advgeom.experiments.witnesses:witnesses"), scales=SCALES),
     "caltech101": Recipe(Entry(f"{_PAPER2}.zero_shot:zero_shot"), ("target",)),
-    "search-cifar10": Recipe(Entry(f"{_PAPER2}.search:search", data_set="cifar10")),
-    "later-cifar10": Recipe(Entry(f"{_PAPER2}.later:later", data_set="cifar10")),
+    "search-cifar10": Recipe(Entry(f"{_PAPER2}.recipes:search", data_set="cifar10")),
+    "later-cifar10": Recipe(Entry(f"{_PAPER2}.recipes:later_version", data_set="cifar10")),
     "smoothing": Recipe(Entry("advgeom.experiments.smoothing:smoothing")),
     "tolerance-photos": Recipe(Entry(f"{_TOLERANCE}:on_photos")),
     "tolerance-cifar10": Recipe(Entry(f"{_TOLERANCE}:on_small_images", data_set="cifar10")),

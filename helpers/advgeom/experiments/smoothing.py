@@ -20,7 +20,7 @@ from advgeom._torch import evaluating, usable
 from advgeom.data import Images
 from advgeom.data.images import as_images
 from advgeom.experiments import registry
-from advgeom.experiments.paper2.data import load
+from advgeom.experiments.paper2.stages import load
 from advgeom.experiments.records import Record
 from advgeom.store import Store, digest
 from advgeom.theory.smoothing import certified_distance, radius_bound

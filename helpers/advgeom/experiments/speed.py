@@ -43,10 +43,7 @@ from advgeom.tools.audit.auditor import Auditor
 from advgeom.tools.audit.files import audit_file
 from advgeom.tools.detect.detector import CalibratedDetector
 from advgeom.vision import CrossSpaceDetector, CrossSpaceFeatures, embed, fgsm, predict, small_cnn
-from advgeom.vision.baselines.feature_squeezing import feature_squeezing
-from advgeom.vision.baselines.magnet import MagNet
-from advgeom.vision.baselines.mahalanobis import Mahalanobis
-from advgeom.vision.baselines.meta_detector import MetaDetector
+from advgeom.vision.baselines import MagNet, Mahalanobis, MetaDetector, feature_squeezing
 from advgeom.vision.inference import logits
 from advgeom.vision.networks import ResNet18
 

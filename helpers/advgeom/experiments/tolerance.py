@@ -21,10 +21,11 @@ from advgeom.data.datasets import Unavailable, local_file
 from advgeom.defaults import HARMLESS, PHOTO_RESNET
 from advgeom.experiments import registry
 from advgeom.experiments import tolerance_results as design
-from advgeom.experiments.paper2 import attacks, tables
-from advgeom.experiments.paper2.recipes import predictions, prepare, provenance
-from advgeom.experiments.paper2.suite import Attack, patch
-from advgeom.experiments.paper2.tables import Sets, Tables
+from advgeom.experiments.paper2 import attacks
+from advgeom.experiments.paper2 import protocol as tables
+from advgeom.experiments.paper2.attacks import Attack, patch
+from advgeom.experiments.paper2.protocol import Sets, Tables
+from advgeom.experiments.paper2.stages import predictions, prepare, provenance
 from advgeom.experiments.records import Record
 from advgeom.store import Store, digest, model_fingerprint
 from advgeom.theory import conformal
@@ -36,7 +37,7 @@ from advgeom.tools.readers.labels import ClassNames
 from advgeom.tools.readers.pictures import Pictures
 from advgeom.vision import Attacked, HubClassifier, embed, fgsm, pgd, predict, small_cnn
 from advgeom.vision.attacks.libraries import apgd, carlini_wagner, ddn
-from advgeom.vision.baselines.feature_squeezing import feature_squeezing
+from advgeom.vision.baselines import feature_squeezing
 from advgeom.vision.evasion import orthogonal_pgd
 
 AIM = 0.9  # the quantile of the calibration scores that the adaptive attack must get below

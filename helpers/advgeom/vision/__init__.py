@@ -6,8 +6,7 @@ maps such a batch of floats to logits.
 
 from advgeom.vision.attacks import Attacked, fgsm, pgd
 from advgeom.vision.cnn import small_cnn
-from advgeom.vision.detector import CrossSpaceDetector
-from advgeom.vision.features import CrossSpaceFeatures
+from advgeom.vision.cross_space import CrossSpaceDetector, CrossSpaceFeatures
 from advgeom.vision.hub import HubClassifier
 from advgeom.vision.inference import embed, predict
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from advgeom.experiments import registry
-from advgeom.experiments.paper2.names import ATTACK_NAMES, DETECTOR_NAMES
+from advgeom.experiments.registry import ATTACK_NAMES, DETECTOR_NAMES
 
 DETECTORS = registry.ALGORITHM_1 | registry.DETECTORS
 USUAL_DETECTORS = ("Algorithm 1", *registry.DETECTORS)

@@ -10,9 +10,8 @@ import pandas as pd
 from advgeom import _checks as check
 from advgeom.data import Images
 from advgeom.data.images import pixel_hashes
-from advgeom.experiments.paper2.data import Splits, split
 from advgeom.experiments.paper2.protocol import FOLDS
-from advgeom.experiments.paper2.sizes import SIZES, Sizes
+from advgeom.experiments.paper2.stages import SIZES, Sizes, Splits, split
 
 FEWEST_IMAGES = 200  # an eighth of them must fill one of MetaAdvDet's episodes, and set a threshold
 FEWEST_SOURCES = 2 * FOLDS

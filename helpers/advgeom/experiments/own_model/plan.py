@@ -8,13 +8,11 @@ from torch import nn
 
 from advgeom.experiments.own_model.division import Division
 from advgeom.experiments.own_model.layers import EMBEDDING, WIDEST, Tapped, hidden_layers
-from advgeom.experiments.paper2.classifiers import Classifier
-from advgeom.experiments.paper2.data import Splits
-from advgeom.experiments.paper2.names import DETECTOR_NAMES
-from advgeom.experiments.registry import ALGORITHM_1
+from advgeom.experiments.paper2.readings import Reading
+from advgeom.experiments.paper2.stages import Classifier, Splits
+from advgeom.experiments.registry import ALGORITHM_1, DETECTOR_NAMES
 from advgeom.vision import embed
-from advgeom.vision.baselines.meta_detector import SMALLEST_SIDE
-from advgeom.vision.cross_space.options import Reading
+from advgeom.vision.baselines import SMALLEST_SIDE
 
 BY_LAYERS = "MD by layers"
 MAHALANOBIS = ("MD", BY_LAYERS)

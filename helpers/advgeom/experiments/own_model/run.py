@@ -21,10 +21,10 @@ from advgeom.experiments.own_model import choices
 from advgeom.experiments.own_model.division import FEWEST_IMAGES, Division, divide
 from advgeom.experiments.own_model.plan import Plan, make_plan
 from advgeom.experiments.own_model.table import Table1
-from advgeom.experiments.paper2 import scoring, tables
-from advgeom.experiments.paper2.attacks import run_tasks
-from advgeom.experiments.paper2.recipes import predictions
-from advgeom.experiments.paper2.suite import Attack, suite
+from advgeom.experiments.paper2 import protocol
+from advgeom.experiments.paper2.attacks import Attack, run_tasks, suite
+from advgeom.experiments.paper2.detectors import META_TASKS, inputs, scores
+from advgeom.experiments.paper2.stages import predictions
 from advgeom.experiments.records import Record, provenance
 from advgeom.store import Store, fingerprint, model_fingerprint
 from advgeom.vision import Attacked
@@ -84,11 +84,11 @@ def table_1(
                 say(note)
 
         attacked = _attacked(_suite(attack_names, data.spare, loss), model, data.sources, store)
-        sets = tables.versions(data.sources.images, attacked)
+        sets = protocol.versions(data.sources.images, attacked)
         found = {
             "uses": division.uses,
             "images": predicted,
-            "attacks": tables.attempts(attacked, data.sources.images),
+            "attacks": protocol.attempts(attacked, data.sources.images),
             "scores": _scores(plan, division, sets, loss, store),
         }
 
@@ -163,14 +163,14 @@ def _joined(parts: list[Attacked]) -> Attacked:
 
 
 def _scores(
-    plan: Plan, division: Division, sets: tables.Sets, loss: Loss, store: Store
+    plan: Plan, division: Division, sets: protocol.Sets, loss: Loss, store: Store
 ) -> pd.DataFrame:
     """Each detector's scores. MetaAdvDet learns from the same attacks, whichever are scored."""
     data, sizes, _ = division
-    meta_tasks = _suite(scoring.META_TASKS if "MAD" in plan.detectors else (), data.spare, loss)
-    offered = scoring.inputs(tables.stacked(sets), plan.classifier, data, meta_tasks, sizes, store)
-    trials = tables.own_trials(sets)
-    return tables.side_by_side(
-        scoring.scores({name: choices.DETECTORS[name]}, offered, sets, trials, store)
+    meta_tasks = _suite(META_TASKS if "MAD" in plan.detectors else (), data.spare, loss)
+    offered = inputs(protocol.stacked(sets), plan.classifier, data, meta_tasks, sizes, store)
+    trials = protocol.own_trials(sets)
+    return protocol.side_by_side(
+        scores({name: choices.DETECTORS[name]}, offered, sets, trials, store)
         for name in tqdm(plan.detectors, "detectors", leave=False, disable=None)
     )

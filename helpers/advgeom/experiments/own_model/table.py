@@ -7,9 +7,9 @@ import pandas as pd
 
 from advgeom import _checks as check
 from advgeom.experiments.paper2.analysis import METRICS, Outcomes
-from advgeom.experiments.paper2.names import ATTACK_NAMES, DETECTOR_NAMES
-from advgeom.experiments.paper2.tables import ROW
+from advgeom.experiments.paper2.protocol import ROW
 from advgeom.experiments.records import Record
+from advgeom.experiments.registry import ATTACK_NAMES, DETECTOR_NAMES
 from advgeom.experiments.statistics import Estimate, share
 
 SUCCESS_RATE = "success rate"

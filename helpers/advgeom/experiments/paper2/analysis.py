@@ -1,25 +1,35 @@
-"""A detector's performance, computed from a record. Intervals resample the source images."""
+"""A detector's performance in a record, and the published numbers that it is compared with.
+
+Intervals resample the source images. Nothing here imports torch.
+"""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from advgeom import _checks as check
 from advgeom._checks import Floats
-from advgeom.experiments.records import Record
-from advgeom.experiments.statistics import Estimate, counts, estimate, resamples, shares
+from advgeom.experiments.published import Published, Score
+from advgeom.experiments.records import Record, load_record
+from advgeom.experiments.statistics import Estimate, counts, estimate, resamples, share, shares
 
 METRICS = ("accuracy", "end-to-end", "TPR", "FPR", "precision", "F1", "AUROC", "TPR at 5% FPR")
 TRIAL = ["attack", "seen", "attacked"]
 TABLES = ("images", "attacks", "scores")
-"""All that :class:`Outcomes` reads, but for the controls."""
+""":class:`Outcomes` reads these tables, and the controls if the record has them."""
+KEYS = ["table", "data", "attack", "seen", "metric"]
+HIGH = (80, 100)
+"""An accuracy in this range would support the paper's conclusion that its detector is accurate."""
+ASSISTANT = {"clean": "61.8", "PGD": "55.2", "APGD": "53.7", "FG": "51.5"}
 
 
 class Outcomes:
-    """The scores of one trial's clean and attacked images.
+    """The outcomes are the scores of one trial's clean and attacked images.
 
     Args:
         attack: The attack that is scored.
@@ -58,7 +68,7 @@ class Outcomes:
         return len(self.clean)
 
     def draws(self, detector: str, metric: str = "accuracy") -> Floats:
-        """A metric in per cent, on the sample and then on each resample. Differences are paired."""
+        """Return a metric in per cent, on the sample and then on each of the shared resamples."""
         check.choice("metric", metric, *METRICS)
         check.choice("detector", detector, *self.clean.columns)
         if metric == "AUROC":
@@ -87,7 +97,7 @@ class Outcomes:
         return 100 * ((hits + 1 - alarms) / 2)
 
     def measure(self, detector: str, metric: str = "accuracy") -> Estimate:
-        """A metric in per cent, with its 95% interval."""
+        """Return a metric in per cent, with its 95% interval."""
         return estimate(self.draws(detector, metric))
 
     def _scores(self, detector: str) -> tuple[Floats, Floats]:
@@ -95,7 +105,7 @@ class Outcomes:
 
     @cached_property
     def _flagged(self) -> dict[tuple[str, str], Floats]:
-        """The shares of images that each detector flags, which are quickest to draw all at once."""
+        """Resample the share of images that each detector flags, for all detectors at once."""
         sides = {"clean": self.clean, "attacked": self.attacked}
         keys = [(side, detector) for side, scores in sides.items() for detector in scores]
         flags = np.hstack([scores.to_numpy() > 0 for scores in sides.values()])
@@ -103,14 +113,14 @@ class Outcomes:
 
 
 def _where(table: pd.DataFrame, **values: str) -> pd.DataFrame:
-    """The rows with these values. NumPy compares strings several times as fast as pandas."""
+    """Select the rows with these values. NumPy compares strings several times as fast as pandas."""
     matches = [np.asarray(table[column]) == value for column, value in values.items()]
     wanted = np.all(matches, axis=0)
     return table if wanted.all() else table[wanted]
 
 
 def by_attack(record: Record) -> dict[str, Record]:
-    """Each attack's part of a record, in which its trials are quick to find."""
+    """Divide a record by attack, so that each trial is quick to find."""
     scores = record["scores"].copy().groupby("attack")  # a copy joins the columns in one array
     return {
         attack: replace(
@@ -126,7 +136,7 @@ def by_attack(record: Record) -> dict[str, Record]:
 
 
 def set_up(record: Record) -> str:
-    """The classifier and the data, without the data's checksum."""
+    """Name the classifier and the data, without the data's checksum."""
     return re.sub(r", SHA-256 \w+", "", "{target} on {data}".format_map(record.provenance))
 
 
@@ -137,13 +147,50 @@ def table(
     metric: str = "accuracy",
     successful: bool = False,
 ) -> pd.DataFrame:
-    """A metric's estimate for each attack and detector, trained on the attack that it faces."""
+    """Estimate a metric for each attack and detector, trained on the attack that it faces."""
     trials = {attack: Outcomes(record, attack, successful=successful) for attack in attacks}
     cells = {d: {a: trial.measure(d, metric) for a, trial in trials.items()} for d in detectors}
     return pd.DataFrame(cells)
 
 
 def assistant_is_right(record: Record) -> pd.DataFrame:
-    """For each image, clean and under each attack, whether the assistant named its class."""
+    """Say whether the assistant named each image's class, clean and under each attack."""
     named = record["assistant"].pivot(index="image", columns="attack", values="prediction")
     return named.eq(record["images"].label, axis=0)
+
+
+def published() -> pd.DataFrame:
+    """Return the paper's tables as printed, with a column for each detector.
+
+    Where a table gives no budget, we inferred it from the tables that do. The last digit of
+    MagNet's column in Table 1b is cut off in our copy.
+    """
+    return pd.read_csv(Path(__file__).with_name("published.csv"), dtype=str, index_col=KEYS)
+
+
+def scores() -> Iterator[Score]:
+    """Yield paper 2's rows of the scorecard: every cell of Tables 1 to 3 and 9 to 16."""
+    tables = published()
+    trials = {data: by_attack(load_record(data, TABLES)) for data in tables.index.unique("data")}
+
+    @cache
+    def outcomes(data: str, attack: str, seen: str) -> Outcomes:
+        return Outcomes(trials[data][attack], attack, seen)
+
+    for (table, data, attack, seen, metric, detector), printed in tables.stack().dropna().items():
+        number = Published(
+            source=f"Table {table}",
+            name=f"{data}, {attack}, {detector}: {metric}",
+            printed=printed,
+            supports=HIGH if detector == "Algorithm 1" else None,
+        )
+        trial = outcomes(data, attack, seen)
+        note = set_up(trials[data][attack])
+        yield Score(2, number, trial.measure(detector, metric), len(trial), note)
+
+    record = load_record("caltech101", ["images", "assistant"])
+    right = assistant_is_right(record)
+    note = f"{record.provenance['assistant']} in place of LLaVA"
+    for attack, printed in ASSISTANT.items():
+        number = Published("Table 3", f"caltech101, {attack}, assistant: accuracy", printed)
+        yield Score(2, number, share(right[attack], per=100), len(right), note)

@@ -1,34 +1,97 @@
-"""The detectors of the main tables: what each reads from an image, and how it then scores it.
+"""The fourth stage: the detectors of the main tables, and their scores.
 
-Each takes, by name, the inputs that it needs: ``scoring`` and ``zero_shot`` offer them.
+A detector is a function that takes, by name, those of the :func:`inputs` that it needs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
 from torch import nn
 
 from advgeom._checks import Floats
 from advgeom.data import Images
-from advgeom.experiments.paper2.protocol import Detector, supervised, thresholded
-from advgeom.experiments.paper2.readings import Readings, unlabelled
+from advgeom.experiments.paper2 import attacks, protocol
+from advgeom.experiments.paper2.attacks import Attack
+from advgeom.experiments.paper2.protocol import Detector, Sets, Trial, supervised, thresholded
+from advgeom.experiments.paper2.readings import Readings
+from advgeom.experiments.paper2.stages import Classifier, Sizes, Splits
+from advgeom.experiments.paper2.variants import VARIANTS
+from advgeom.experiments.registry import Entry
 from advgeom.store import Store
-from advgeom.vision.baselines.feature_squeezing import feature_squeezing
-from advgeom.vision.baselines.magnet import MagNet
-from advgeom.vision.baselines.mahalanobis import Mahalanobis, layer_means
-from advgeom.vision.baselines.meta_detector import MetaDetector
-from advgeom.vision.cross_space.options import SCALES, Levels, Pixels, Reading
+from advgeom.vision import embed
+from advgeom.vision.baselines import (
+    MagNet,
+    Mahalanobis,
+    MetaDetector,
+    feature_squeezing,
+    layer_means,
+)
 from advgeom.vision.training import trained
 
-SVM = supervised(SVC(kernel="rbf", C=1, gamma="scale"))
-STANDARDISED_SVM = supervised(make_pipeline(StandardScaler(), SVC()))
+META_TASKS = ("PGD4", "PGD8", "FG4", "FG8", "FA", "GB", "PF", "SR", "SA")
 REGRESSION = supervised(make_pipeline(StandardScaler(), LogisticRegression()))
+
+
+def inputs(
+    images: np.ndarray,
+    classifier: Classifier,
+    data: Splits,
+    suite: Mapping[str, Attack],
+    sizes: Sizes,
+    store: Store,
+) -> dict[str, Any]:
+    """Return what a detector may ask for. The images' labels and attacks are kept from it."""
+    model = classifier.model
+    attacked_spare = attacks.run(attacks.among(suite, META_TASKS), model, data.spare, store)
+    return {
+        "images": images,
+        "embeddings": store.call(embed, model, images),
+        "model": model,
+        "layers": classifier.layers,
+        "references": data.references,
+        "reference_embeddings": reference_embeddings(classifier, data.references, store),
+        "calibration": data.calibration.images,
+        "spare": protocol.versions(data.spare.images, attacked_spare),
+        "epochs": sizes.epochs,
+        "episodes": sizes.episodes,
+        "device": str(next(model.parameters(), torch.empty(0)).device),
+        "store": store,
+    }
+
+
+def reference_embeddings(classifier: Classifier, references: Images, store: Store) -> Floats:
+    """Embed the references, in the pass through the network that Mahalanobis also needs."""
+    return store.call(layer_means, classifier.model, classifier.layers, references.images)[-1]
+
+
+def scores(
+    detectors: Mapping[str, Entry],
+    offered: Mapping[str, Any],
+    sets: Sets,
+    trials: list[Trial],
+    store: Store,
+) -> pd.DataFrame:
+    """Score each trial's images. Each detector has a column, which is stored on its own.
+
+    Args:
+        offered: The :func:`inputs` for the stacked images of the ``sets``.
+    """
+    table = protocol.trial_rows(sets, trials)
+    for name, entry in detectors.items():
+        table[name] = store.call(_column, entry.bind(**offered), sets, trials)
+    return table
+
+
+def _column(make: Callable[[], Detector], sets: Sets, trials: list[Trial]) -> np.ndarray:
+    return protocol.trial_scores(make(), sets, trials)
 
 
 def algorithm_1(
@@ -38,15 +101,14 @@ def algorithm_1(
     images: np.ndarray,
     embeddings: Floats,
     store: Store,
-    levels: Levels = "primes",
-    scales: Sequence[str] = SCALES,
+    name: str,
 ) -> Detector:
-    """The paper's detector, on the features of some ``scales``."""
-    readings = Readings(model, references, reference_embeddings, unlabelled(images), embeddings)
-    centroids = min(Reading.n_global, len(np.unique(references.labels)))
-    table = store.call(readings.table, Reading(Pixels(levels), n_global=centroids))
-    columns = [name for name in table if name.startswith(tuple(scales))]
-    return Detector(table[columns].to_numpy(), SVM)
+    """Run the paper's detector, or the variant of it that has this ``name`` in the main tables."""
+    variant = VARIANTS["main"][name]
+    classes = len(np.unique(references.labels))
+    reading = replace(variant.reading, n_global=min(variant.reading.n_global, classes))
+    readings = Readings(model, references, reference_embeddings, images, embeddings)
+    return variant.detector(store.call(readings.table, reading))
 
 
 def oracle(
@@ -57,10 +119,10 @@ def oracle(
     embeddings: Floats,
     true_labels: np.ndarray,
 ) -> Detector:
-    """A control: Algorithm 1, when it is told each image's true label."""
-    queries = replace(references, images=images, labels=true_labels)
-    readings = Readings(model, references, reference_embeddings, queries, embeddings)
-    return Detector(readings.features(Reading(label="true")), SVM)
+    """Run Algorithm 1 as a control, which is told each image's true label."""
+    variant = VARIANTS["main"]["true label (an oracle)"]
+    readings = Readings(model, references, reference_embeddings, images, embeddings)
+    return variant.detector(readings.table(variant.reading, true_labels))
 
 
 def mahalanobis(
@@ -72,7 +134,7 @@ def mahalanobis(
     store: Store,
     false_alarms: float,
 ) -> Detector:
-    """A threshold on the distance from the nearest class, at the last layer."""
+    """Put a threshold on the distance from the nearest class, at the last layer."""
 
     def score(batch: np.ndarray) -> Floats:
         return store.call(layer_distances, model, layers, references, batch, store)[:, -1]
@@ -83,7 +145,7 @@ def mahalanobis(
 def mahalanobis_by_layers(
     model: nn.Module, layers: Sequence[str], references: Images, images: np.ndarray, store: Store
 ) -> Detector:
-    """A logistic regression on the distances at every layer."""
+    """Fit a logistic regression on the distances at every layer."""
     distances = store.call(layer_distances, model, layers, references, images, store)
     return Detector(distances, REGRESSION)
 
@@ -91,20 +153,20 @@ def mahalanobis_by_layers(
 def mahalanobis_of_embeddings(
     references: Images, reference_embeddings: Floats, embeddings: Floats
 ) -> Detector:
-    """A logistic regression on the embedding's distance from the nearest class."""
+    """Fit a logistic regression on the embedding's distance from the nearest class."""
     distances = Mahalanobis(reference_embeddings, references.labels).score(embeddings)
     return Detector(distances[:, None], REGRESSION)
 
 
 def top_logit(logits: Floats) -> Detector:
-    """A logistic regression on the highest logit."""
+    """Fit a logistic regression on the highest logit."""
     return Detector(logits.max(axis=1, keepdims=True), REGRESSION)
 
 
 def squeezing(
     model: nn.Module, calibration: np.ndarray, images: np.ndarray, false_alarms: float
 ) -> Detector:
-    """A threshold on Feature Squeezing's score."""
+    """Put a threshold on Feature Squeezing's score."""
     clean_scores = feature_squeezing(model, calibration)
     return Detector(feature_squeezing(model, images), thresholded(clean_scores, false_alarms))
 
@@ -118,7 +180,7 @@ def magnet(
     store: Store,
     false_alarms: float,
 ) -> Detector:
-    """A threshold on the error of MagNet, which is trained on the references."""
+    """Put a threshold on the error of MagNet, which is trained on the references."""
     channels = references.images.shape[1]
     fit = partial(MagNet.fit, images=references.images, epochs=epochs, store=store)
     network = trained(lambda: MagNet(channels).to(device), fit, store)
@@ -128,7 +190,7 @@ def magnet(
 def meta_detector(
     spare: Mapping[str, np.ndarray], images: np.ndarray, episodes: int, device: str, store: Store
 ) -> Detector:
-    """MetaAdvDet, meta-trained on the spare images. In each fold it adapts to one random pair."""
+    """Meta-train MetaAdvDet on the spare images. In each fold it adapts to one random pair."""
     clean_spare = spare["clean"]
     tasks = [attacked for name, attacked in spare.items() if name != "clean"]
     network = trained(
@@ -146,16 +208,11 @@ def meta_detector(
     return Detector(images, scorer)
 
 
-def layer_outputs(model: nn.Module, layers: Sequence[str], images: np.ndarray) -> list[Floats]:
-    """Each image's mean output at each of the named layers."""
-    return layer_means(model, [model.get_submodule(name) for name in layers], images)
-
-
 def layer_distances(
     model: nn.Module, layers: Sequence[str], references: Images, images: np.ndarray, store: Store
 ) -> Floats:
-    """Each image's squared Mahalanobis distance from the nearest class, at each layer."""
-    known = store.call(layer_outputs, model, layers, references.images)
+    """Return each image's squared Mahalanobis distance from the nearest class, at each layer."""
+    known = store.call(layer_means, model, layers, references.images)
     gaussians = [Mahalanobis(outputs, references.labels) for outputs in known]
-    pairs = zip(gaussians, layer_outputs(model, layers, images), strict=True)
+    pairs = zip(gaussians, layer_means(model, layers, images), strict=True)
     return np.column_stack([gaussian.score(outputs) for gaussian, outputs in pairs])

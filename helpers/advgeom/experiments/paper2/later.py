@@ -1,158 +1,92 @@
-"""The experiments that the later version adds: its Tables 17 to 19 and 30, and its Figure 10."""
+"""The later version's Tables 17 to 19 and 30 and its Figure 10: their settings and numbers."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator
+from typing import Final
 
 import numpy as np
-import pandas as pd
-from torch import nn
 
 from advgeom._checks import Floats
-from advgeom.data import Images
-from advgeom.experiments import registry
-from advgeom.experiments.paper2 import attacks, scoring, tables
-from advgeom.experiments.paper2.detectors import SVM
-from advgeom.experiments.paper2.geometry import K, geometry, shared
-from advgeom.experiments.paper2.later_design import (
-    KNOWN_SHARES,
-    LEVELS,
-    MIX,
-    MIXED,
-    NOISES,
-    PENALTIES,
-    SEEDS,
-    SIZED,
-    SWEPT_K,
-    key_attack,
-    noise,
-)
-from advgeom.experiments.paper2.protocol import Detector
-from advgeom.experiments.paper2.readings import Readings, unlabelled
-from advgeom.experiments.paper2.recipes import predictions, prepare, provenance
-from advgeom.experiments.paper2.suite import Attack
-from advgeom.experiments.paper2.tables import Sets, Tables, Trial
-from advgeom.experiments.records import Record
-from advgeom.store import Store
-from advgeom.theory.primes import make_key
-from advgeom.vision import Attacked
-from advgeom.vision.attacks.corruptions import corrupt
-from advgeom.vision.cross_space.options import Pixels, Reading
+from advgeom.experiments.paper2.analysis import HIGH, TABLES, Outcomes, set_up
+from advgeom.experiments.published import Published, Score
+from advgeom.experiments.records import Record, load_record
+from advgeom.experiments.statistics import estimate
 
-QUANTIZERS = {
-    "no quantizer": Pixels("none"),
-    **{f"{levels}, key {seed}": Pixels(levels, key=seed) for levels in LEVELS for seed in SEEDS},
-    **{f"primes, k = {k}": Pixels(k=k) for k in (1, 2, *SWEPT_K)},
-    **{f"{levels}, k = 2": Pixels(levels, k=2) for levels in ("uniform", "logarithmic")},
+MIX = "mix"
+MIXED = ("PGD4", "FG4", "AP4")  # Table 17's, at the budget that its Table 5 marks as the default
+SEEDS = (1, 3, 5, 21, 42)  # Table 17's, which here draw the key
+LEVELS: Final = ("primes", "uniform", "logarithmic", "Fibonacci")
+SWEPT_K = (3, 4, 5, 6, 7, 8)  # Figure 10's
+SIZED = "AA4"  # Table 18 names no attack, but its first value is AutoAttack's in Table 1
+NOISES = {1: 0.04, 2: 0.06, 3: 0.08, 4: 0.09, 5: 0.10}
+"""The standard deviation of Gaussian noise at each severity of CIFAR-10-C."""
+KNOWN_SHARES = (0, 25, 50, 75, 100)  # of the key, in per cent
+PENALTIES = (0.1, 0.01)  # the weights of C_cross. The scorecard takes the first, as for Table 2a
+
+# All are in per cent here. That version prints some as fractions, to the same precision.
+TABLE_17 = {"primes": "94", "Fibonacci": "61", "logarithmic": "62", "uniform": "62"}
+FIGURE_10 = "95.5"  # its text gives no more than a range for every k, of 95.4 to 95.7
+TABLE_18 = {
+    "k_local = 8": "97.90",
+    "k_local = 10": "86.15",
+    "k_local = 12": "92.57",
+    "k_local = 15": "93.24",
+    "k_global = 3": "97.90",
+    "k_global = 5": "95.60",
+    "k_global = 7": "83.45",
+    "k_global = 10": "85.35",
 }
-SIZES = {
-    **{f"k_local = {n}": Reading(n_local=n) for n in (8, 10, 12, 15)},
-    **{f"k_global = {n}": Reading(n_global=n) for n in (3, 5, 7, 10)},
-    **{f"k_global = {n}, k-means": Reading(n_global=n, centres="k-means") for n in (3, 5, 7)},
-}
-TRAINING_NOISE = noise(3)
+TABLE_19 = {"accuracy": "96.43", "AUROC": "99", "precision": "97", "TPR": "96", "F1": "96"}
+TABLE_30 = dict(zip(KNOWN_SHARES, ("86.7", "81.23", "76.22", "65.31", "55.17"), strict=True))
 
 
-def later(data_set: str, scale: str, device: str, store: Store) -> Record:
-    """The quantizers, the neighbourhoods' sizes, benign noise, a leaked key, and the theory."""
-    sizes, data, classifier, suite = prepare(data_set, scale, device, store)
-    model, sources = classifier.model, data.sources
-    known = model, data.references, scoring.reference_embeddings(classifier, data.references, store)
-    stride = sizes.reading_stride
-
-    def run(chosen: Mapping[str, Attack]) -> dict[str, Attacked]:
-        return attacks.run(chosen, model, sources, store, sizes.costly_sources)
-
-    table_1 = run(attacks.among(suite, registry.TABLE_1))
-    own = {name: done for name, done in table_1.items() if name in (SIZED, "FA", "GB")}
-    own[MIX] = _mixed(list(run(attacks.among(suite, MIXED)).values()))
-    own |= run(dict(list(_with_a_leaked_key(sources).items())[::stride]))
-    noisy = run({noise(n): partial(corrupt, change=partial(_noisy, s)) for n, s in NOISES.items()})
-    sets = tables.versions(sources.images, own | noisy)
-
-    trials = tables.own_trials(own | noisy)
-    trials += [Trial(name, (MIX,)) for name in (*noisy, "GB")]
-    trials += [Trial(name, ("FA",)) for name in noisy if "FA" in own]
-    sized = SIZED if SIZED in own else MIX
-    quantizers = store.call(_quantizers, *known, _only(sets, MIX), stride)
-    in_noise = {"clean": sets[TRAINING_NOISE], MIX: sets[MIX]}
-    controls = [
-        quantizers.pop("scores"),
-        store.call(_scores, *known, _only(sets, sized), dict(list(SIZES.items())[::stride])),
-        store.call(_scores, *known, in_noise, {"trained to pass noise": Reading()}),
-    ]
-    measured = store.call(geometry, *known, tables.versions(sources.images, table_1))
-    successes = tables.attempts(table_1, sources.images).drop(columns="l2")
-    found = {
-        "images": predictions(model, sources),
-        "attacks": tables.attempts(own | noisy, sources.images),
-        "scores": store.call(_scores, *known, sets, {"Algorithm 1": Reading()}, trials),
-        "controls": tables.side_by_side(controls),
-        "geometry": measured.merge(successes),
-    }
-    return Record(found | quantizers, provenance(data, classifier))
+def noise(severity: int) -> str:
+    """Name the set with Gaussian noise of this severity."""
+    return f"noise {severity}"
 
 
-def _only(sets: Sets, attack: str) -> Sets:
-    return {"clean": sets["clean"], attack: sets[attack]}
+def key_attack(penalty: float, share: int) -> str:
+    """Name C_cross by an attacker who knows this share of the key."""
+    return f"C_cross {penalty}, {share}% known"
 
 
-def _mixed(parts: list[Attacked]) -> Attacked:
-    """The sources take the attacks in turn."""
-    sources = np.arange(len(parts[0].images))
-    turns = sources % len(parts)
-    images = np.stack([part.images for part in parts])
-    success = np.stack([part.success for part in parts])
-    return Attacked(images[turns, sources], success[turns, sources])
+def over_keys(mix: Outcomes, levels: str) -> Floats:
+    """Return a quantizer's mean accuracy over the five keys, on the sample and each resample."""
+    return np.mean([mix.draws(f"{levels}, key {seed}") for seed in SEEDS], axis=0)
 
 
-def _noisy(deviation: float, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return x + rng.normal(scale=deviation, size=x.shape)
+def against_noise(record: Record) -> list[Outcomes]:
+    """Return the mixed attacks' trial at each severity, with noisy images as its clean ones."""
+    trials = []
+    for severity in NOISES:
+        trial = Outcomes(record, MIX)
+        trial.clean = Outcomes(record, noise(severity), seen=MIX).attacked
+        trials.append(trial)
+    return trials
 
 
-def _with_a_leaked_key(sources: Images) -> dict[str, Attack]:
-    """C_cross, by attackers who know more and more of the detector's key."""
-    key = make_key(sources.images.shape[1:], Pixels().key)
-    order_of_leaking = 100 * np.random.default_rng(1).random(key.shape)
-    return {
-        key_attack(penalty, share): registry.ATTACKS[f"C_cross {penalty}"].bind(
-            known_bits=np.where(order_of_leaking < share, key, np.nan)
-        )
-        for penalty in PENALTIES
-        for share in KNOWN_SHARES
-    }
+def scores() -> Iterator[Score]:
+    """Yield the later version's rows of the scorecard."""
+    record = load_record("later-cifar10", [*TABLES, "controls"])
+    n = len(record["images"])
 
+    def row(place: str, what: str, printed: str, draws: Floats, metric: str = "accuracy") -> Score:
+        supports = HIGH if float(printed) >= HIGH[0] else None
+        name = f"cifar10, {what}, Algorithm 1: {metric}"
+        number = Published(f"{place} (later version)", name, printed, supports)
+        return Score(2, number, estimate(draws), n, set_up(record))
 
-def _scores(
-    model: nn.Module,
-    references: Images,
-    embeddings: Floats,
-    sets: Sets,
-    variants: Mapping[str, Reading],
-    trials: list[Trial] | None = None,
-) -> pd.DataFrame:
-    """The scores of some variants. By default each attack meets its own detector."""
-    readings = Readings(model, references, embeddings, unlabelled(tables.stacked(sets)))
-    detectors = ((name, Detector(readings.features(r), SVM)) for name, r in variants.items())
-    return tables.scores(detectors, sets, trials or tables.own_trials(sets))
-
-
-def _quantizers(
-    model: nn.Module, references: Images, embeddings: Floats, sets: Sets, stride: int
-) -> Tables:
-    """Each quantizer's scores, how many of raw pixels' neighbours it keeps, and a key's effect."""
-    readings = Readings(model, references, embeddings, unlabelled(tables.stacked(sets)))
-    trials = tables.own_trials(sets)
-    scores = tables.trial_rows(sets, trials)
-    neighbours = tables.listed(sets, "attack")
-    raw = readings.neighbours(Pixels("none"), K).indices
-    for name, pixels in list(QUANTIZERS.items())[::stride]:
-        detector = Detector(readings.features(Reading(pixels)), SVM)
-        scores[name] = tables.trial_scores(detector, sets, trials)
-        neighbours[name] = shared(raw, readings.neighbours(pixels, K).indices)
-
-    both = Pixels(), Pixels(key=SEEDS[0])
-    ours, another = (readings.features(Reading(pixels)) for pixels in both)
-    keys = tables.listed(sets, "attack")
-    keys["shared"] = shared(*(readings.neighbours(pixels, K).indices for pixels in both))
-    keys["change"] = tables.short(abs(ours - another).max(axis=1))
-    return {"scores": scores, "neighbours": neighbours, "keys": keys}
+    mix = Outcomes(record, MIX)
+    for levels, printed in TABLE_17.items():
+        yield row("Table 17", levels, printed, over_keys(mix, levels))
+    for k in SWEPT_K:
+        yield row("Figure 10", f"k = {k}", FIGURE_10, mix.draws(f"primes, k = {k}"))
+    sized = Outcomes(record, SIZED)
+    for setting, printed in TABLE_18.items():
+        yield row("Table 18", setting, printed, sized.draws(setting))
+    noisy = against_noise(record)
+    for metric, printed in TABLE_19.items():
+        draws = np.mean([trial.draws("Algorithm 1", metric) for trial in noisy], axis=0)
+        yield row("Table 19", "Gaussian noise", printed, draws, metric)
+    for share, printed in TABLE_30.items():
+        trial = Outcomes(record, key_attack(PENALTIES[0], share))
+        yield row("Table 30", f"{share}% of the key known", printed, trial.draws("Algorithm 1"))

@@ -14,9 +14,9 @@ from advgeom._checks import Floats
 from advgeom._torch import usable
 from advgeom.data import Images, fashion_sample, load_caltech101
 from advgeom.experiments import registry
-from advgeom.experiments.paper2 import attacks, scoring, tables
-from advgeom.experiments.paper2.data import shuffled
-from advgeom.experiments.paper2.tables import Sets
+from advgeom.experiments.paper2 import attacks, detectors, protocol
+from advgeom.experiments.paper2.protocol import Sets
+from advgeom.experiments.paper2.stages import shuffled
 from advgeom.experiments.records import Record
 from advgeom.store import Store, digest, fingerprint, model_fingerprint
 from advgeom.vision import Attacked, embed
@@ -26,7 +26,7 @@ TASK = 5  # images in one stored task
 
 
 class Sizes(NamedTuple):
-    """How many images each class gives, and how many of them all are attacked."""
+    """A scale sets how many images each class gives, and how many in all are attacked."""
 
     per_class: int
     sources: int
@@ -36,7 +36,7 @@ SIZES = {"quick": Sizes(per_class=6, sources=5), "paper": Sizes(per_class=15, so
 
 
 def zero_shot(scale: str, device: str, store: Store, target: str | Path | None = None) -> Record:
-    """Every detector's score for every image, and what the assistant saw in it.
+    """Record every detector's score for every image, and what the assistant saw in it.
 
     The quick scale takes a few built-in images, and asks no assistant.
     """
@@ -51,27 +51,27 @@ def zero_shot(scale: str, device: str, store: Store, target: str | Path | None =
     model = Memoised(classifier)
     attacked = attempts(model, sources, store)
 
-    sets = tables.versions(sources.images, attacked)
-    images = tables.stacked(sets)
+    sets = protocol.versions(sources.images, attacked)
+    images = protocol.stacked(sets)
     embeddings = _embeddings(model, images, store)
     logits = embeddings @ classifier.head.weight.cpu().double().numpy().T
     offered = {
         "images": images,
         "embeddings": embeddings,
         "logits": logits,
-        "true_labels": tables.stacked_labels(sets, sources),
+        "true_labels": protocol.stacked_labels(sets, sources),
         "model": model,
         "references": references,
         "reference_embeddings": _embeddings(model, references.images, store),
         "store": store,
     }
-    detectors = registry.ALGORITHM_1 | registry.ZERO_SHOT_DETECTORS
-    predictions = tables.unstacked(logits, sets)["clean"].argmax(axis=1)
+    compared = registry.ALGORITHM_1 | registry.ZERO_SHOT_DETECTORS
+    predictions = protocol.unstacked(logits, sets)["clean"].argmax(axis=1)
     found = {
         "images": pd.DataFrame({"label": sources.labels, "prediction": predictions}),
         "classes": pd.DataFrame({"name": sources.classes}),
-        "attacks": tables.attempts(attacked, sources.images),
-        "scores": scoring.scores(detectors, offered, sets, tables.own_trials(attacked), store),
+        "attacks": protocol.attempts(attacked, sources.images),
+        "scores": detectors.scores(compared, offered, sets, protocol.own_trials(attacked), store),
     }
     if not quick:
         found["assistant"] = answers(Assistant(device=device), classifier, sets, store)
@@ -88,7 +88,7 @@ def zero_shot(scale: str, device: str, store: Store, target: str | Path | None =
 
 
 class Memoised(nn.Module):
-    """A frozen zero-shot classifier that embeds a batch only once, unless a gradient is wanted.
+    """This frozen zero-shot classifier embeds a batch only once, unless a gradient is wanted.
 
     Every attack classifies the clean images and its own results, and the detectors embed both.
     """
@@ -109,18 +109,18 @@ class Memoised(nn.Module):
         return self.classifier.head(self._embedded[batch])
 
     def cache_key(self) -> str:
-        """The classifier alone: what has been embedded changes no result."""
+        """Identify the classifier alone, since what has been embedded changes no result."""
         return self._fingerprint
 
 
 def sample(data: Images, per_class: int) -> Images:
-    """The first images of each class, shuffled."""
+    """Take the first images of each class, and shuffle them."""
     place_in_class = pd.Series(data.labels).groupby(data.labels).cumcount().to_numpy()
     return shuffled(data[place_in_class < per_class])
 
 
 def attempts(model: nn.Module, sources: Images, store: Store) -> dict[str, Attacked]:
-    """Each attack's attempts on the sources, made and stored a few images at a time."""
+    """Run each attack on the sources, and store its attempts a few images at a time."""
     found = {}
     for name, entry in registry.ZERO_SHOT_ATTACKS.items():
         tasks = [(sources[rows], entry.bind(seed=rows.start)) for rows in _tasks(len(sources))]
@@ -133,10 +133,10 @@ def attempts(model: nn.Module, sources: Images, store: Store) -> dict[str, Attac
 
 
 def answers(assistant: Assistant, classifier: ZeroShot, sets: Sets, store: Store) -> pd.DataFrame:
-    """The assistant's answer for each image, and the class that it is taken to name."""
-    images = tables.stacked(sets)
+    """Tabulate the assistant's answer for each image, and the class that it is taken to name."""
+    images = protocol.stacked(sets)
     parts = store.map(assistant.answers, [images[rows] for rows in _tasks(len(images))], "answers")
-    table = tables.listed(sets, "attack")
+    table = protocol.listed(sets, "attack")
     table["answer"] = [answer for part in parts for answer in part]
     distinct = list(table.answer.unique())
     classes = dict(zip(distinct, classifier.nearest_classes(distinct), strict=True))
