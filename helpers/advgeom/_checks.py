@@ -20,7 +20,7 @@ LEAST_FALSE_ALARM = 1e-9  # a detector needs 2 / rate images, and could never be
 
 
 def untensored(value: Any) -> Any:
-    """``value``, with any torch tensor in it as an array, whatever its device or its gradient."""
+    """Replace any torch tensor in ``value`` by an array, whatever its device or its gradient."""
     torch = sys.modules.get("torch")  # without it there are no tensors
     if torch and isinstance(value, list | tuple):
         return [untensored(item) for item in value]
@@ -30,14 +30,19 @@ def untensored(value: Any) -> Any:
     return value
 
 
-def array(name: str, value: ArrayLike, *shape: int | None, infinite: bool = False) -> Floats:
-    """A non-empty float64 array without NaN. ``None`` in ``shape`` stands for any length."""
+def dense(name: str, value: Any) -> None:
+    """Refuse a sparse matrix, since only the caller knows what its missing entries stand for."""
     sparse = sys.modules.get("scipy.sparse")  # without it there are no sparse matrices
-    if sparse and sparse.issparse(value):  # only the caller knows what its missing entries mean
+    if sparse and sparse.issparse(value):
         raise ValueError(
             f"{name} is sparse: pass {name}.toarray() if its missing entries are zeros, or "
             f"scipy.sparse.csgraph.shortest_path({name}, directed=False) if it is a graph"
         )
+
+
+def array(name: str, value: ArrayLike, *shape: int | None, infinite: bool = False) -> Floats:
+    """Return a non-empty float64 array without NaN. ``None`` in ``shape`` stands for any length."""
+    dense(name, value)
     try:
         given = np.asarray(untensored(value))
         if given.dtype.kind not in REAL_DTYPES:
@@ -64,7 +69,7 @@ def _matches(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    """A finite number in the closed interval from ``low`` to ``high``."""
+    """Return a finite number in the closed interval from ``low`` to ``high``."""
     if getattr(value, "shape", None) == ():  # an array or a tensor with no axes
         value = value.item()
     is_real = isinstance(value, Real)
@@ -77,7 +82,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
 
 
 def positive(name: str, value: Any) -> float:
-    """A finite number above zero."""
+    """Return a finite number above zero."""
     result = number(name, value)
     if result <= 0:
         raise ValueError(f"{name} must be positive, not {value}")
@@ -85,7 +90,7 @@ def positive(name: str, value: Any) -> float:
 
 
 def probability(name: str, value: Any) -> float:
-    """A number strictly between 0 and 1."""
+    """Return a number strictly between 0 and 1."""
     result = number(name, value)
     if not 0 < result < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
@@ -93,12 +98,12 @@ def probability(name: str, value: Any) -> float:
 
 
 def false_alarm(name: str, value: Any) -> float:
-    """A rate of false alarms to which a detector could be calibrated."""
+    """Return a rate of false alarms to which a detector could be calibrated."""
     return number(name, probability(name, value), low=LEAST_FALSE_ALARM)
 
 
 def lengths(name: str, value: ArrayLike, *shape: int | None, infinite: bool = False) -> Floats:
-    """An :func:`array` with no negative entry."""
+    """Return an :func:`array` with no negative entry."""
     result = array(name, value, *shape, infinite=infinite)
     if result.min() < 0:
         raise ValueError(f"{name} must not be negative")
@@ -106,7 +111,7 @@ def lengths(name: str, value: ArrayLike, *shape: int | None, infinite: bool = Fa
 
 
 def budgets(name: str, value: Any) -> Floats:
-    """Flip budgets. A table's column may have rows without one, which are left out."""
+    """Return flip budgets as an array. The rows of a table that have none are left out."""
     if hasattr(value, "dropna") and (missing := len(value) - len(value.dropna())):
         message = f"{missing} of the {len(value)} rows of {name} have no budget, and are left out"
         warnings.warn(message, stacklevel=3)
@@ -115,11 +120,12 @@ def budgets(name: str, value: Any) -> Floats:
 
 
 def labels(name: str, value: ArrayLike, n: int) -> np.ndarray:
-    """One label for each of n samples, from a list, a single column, or one-hot rows.
+    """Return one label for each of n samples, from a list, a single column, or one-hot rows.
 
     >>> labels("y", [[2], [0]], 2).tolist(), labels("y", [[0, 0, 1], [1, 0, 0]], 2).tolist()
     ([2, 0], [2, 0])
     """
+    dense(name, value)
     given = np.asarray(untensored(value))
     if given.shape in ((n,), (n, 1)):
         return given.reshape(n)
@@ -133,7 +139,7 @@ def labels(name: str, value: ArrayLike, n: int) -> np.ndarray:
 
 
 def classes(name: str, value: ArrayLike, n: int, count: int) -> Floats:
-    """The classes of n samples, numbered from 0 to ``count`` - 1."""
+    """Return the classes of n samples, numbered from 0 to ``count`` - 1."""
     result = array(name, labels(name, value, n))
     if not np.isin(result, range(count)).all():
         raise ValueError(f"{name} must be class indices from 0 to {count - 1}")
@@ -141,7 +147,7 @@ def classes(name: str, value: ArrayLike, n: int, count: int) -> Floats:
 
 
 def distance_matrix(name: str, value: ArrayLike) -> Floats:
-    """A square matrix, or a batch of them, symmetric and non-negative up to rounding."""
+    """Return a square matrix, or a batch of them, symmetric and non-negative up to rounding."""
     C = array(name, value)
     if C.ndim not in (2, 3) or C.shape[-1] != C.shape[-2]:
         raise ValueError(f"{name} must be a square matrix or a batch of them, not {C.shape}")
@@ -156,7 +162,7 @@ def distance_matrix(name: str, value: ArrayLike) -> Floats:
 
 
 def integer(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
-    """A whole number from ``low`` to ``high``."""
+    """Return a whole number from ``low`` to ``high``."""
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise ValueError(f"{name} must be an integer, not {value!r}")
     number(name, value, low, high)
@@ -164,11 +170,11 @@ def integer(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
 
 
 def seed(name: str, value: Any) -> int:
-    """A seed that can be saved."""
+    """Return a seed that can be saved."""
     return integer(name, value, 0, LARGEST_SEED)
 
 
 def choice(name: str, value: Any, *options: Any) -> None:
-    """One of ``options``."""
+    """Refuse a value that is not one of ``options``."""
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")

@@ -27,7 +27,7 @@ class Control:
 
 
 def slider(label: str, values: Iterable[float], start: float) -> Control:
-    """A slider over evenly spaced, increasing values."""
+    """Return a slider over evenly spaced, increasing values."""
     positions = np.round(list(values), DECIMALS).tolist()
     steps = np.unique(np.diff(positions).round(DECIMALS))
     if len(steps) != 1 or steps[0] <= 0:
@@ -39,13 +39,13 @@ def slider(label: str, values: Iterable[float], start: float) -> Control:
 
 
 def menu(label: str, options: Iterable[str]) -> Control:
-    """A menu, which starts at its first option."""
+    """Return a menu, which starts at its first option."""
     listed = list(options)
     return Control(listed, listed[0], alt.binding_select(options=listed, name=label))
 
 
 def styled(column: str, colours: Mapping[str, str]) -> tuple[alt.Color, alt.Shape]:
-    """A colour and a shape for each value of a column, which stay the same in every state."""
+    """Give each value of a column a colour and a shape, which stay the same in every state."""
     values = list(colours)
     return (
         alt.Color(column).scale(domain=values, range=list(colours.values())),
@@ -100,7 +100,7 @@ class Explorer:
 
 
 def _text(controls: Mapping[str, Control], says: Callable[..., list[str]]) -> alt.Chart:
-    """A layer with what the figure says in each of its states."""
+    """Return a layer with what the figure says in each of its states."""
     values = itertools.product(*(control.values for control in controls.values()))
     states = [dict(zip(controls, state, strict=True)) for state in values]
     texts = [says(**state) for state in states]

@@ -50,19 +50,19 @@ def use_style() -> None:
 
 
 def _format_number(value: float) -> str:
-    """Three significant digits, but all the digits of a whole part below a billion."""
+    """Write three significant digits, but all the digits of a whole part below a billion."""
     return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 def ellipse(root: np.ndarray, radius: float = 1.0) -> np.ndarray:
-    """2 × 400 points on the curve ‖root · u‖ = radius, for a matrix with two columns."""
+    """Return 2 × 400 points on the curve ‖root · u‖ = radius, for a matrix with two columns."""
     angle = np.linspace(0, 2 * np.pi, 400)
     circle = np.array([np.cos(angle), np.sin(angle)])
     return radius * np.linalg.solve(np.linalg.qr(root, mode="r"), circle)
 
 
 def gallery(rows: dict[str, np.ndarray], titles: dict[str, Sequence[str]] | None = None) -> Figure:
-    """Named rows of N × C × H × W images, uint8 or in [0, 1], with titles over some of the rows."""
+    """Show named rows of N × C × H × W images, uint8 or in [0, 1], with titles over some rows."""
     titles = titles or {}
     columns = len(next(iter(rows.values())))
     height = len(rows) * GALLERY_WIDTH / columns + TITLE_HEIGHT * len(titles)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import ks_2samp
 
 from advgeom.data import Sentence
-from advgeom.text import Proxy, SoftTokens, Target, builtin, builtin_clouds, cloud_chart
+from advgeom.text import Proxy, SoftTokens, Target, builtin_clouds, cloud_chart
 
 
 def in_float64(model):
@@ -123,7 +123,9 @@ def test_the_cloud_is_exact_at_each_paraphrase(real):
 
 def test_cached_clouds_follow_the_weights(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("ADVGEOM_CACHE", str(tmp_path))
-    monkeypatch.setattr(builtin, "sentences", lambda: [Sentence("a b", "positive", ("c", "d e"))])
+    monkeypatch.setattr(
+        "advgeom.text.charts.sentences", lambda: [Sentence("a b", "positive", ("c", "d e"))]
+    )
     changed = copy.deepcopy(tiny[0])
     changed.table.weight[changed.token_ids("c")[1], 0] += 1
     for target in (tiny[0], tiny[0], changed):

@@ -27,7 +27,7 @@ def paraphraser(tmp_path_factory):
     return found
 
 
-def test_the_sampler_has_the_law_of_generate(paraphraser):
+def test_the_sampler_has_the_distribution_of_generate(paraphraser):
     count, tokenizer = 6000, paraphraser.tokenizer
     ours = Counter(paraphraser.sample("a b", count))
     ids = tokenizer(REQUEST.format("a b"), return_tensors="pt")["input_ids"]
@@ -65,9 +65,10 @@ def test_the_seed_decides_the_draws(paraphraser):
 
 
 @pytest.mark.slow
-def test_the_gate_drops_repeats_and_strays(real):
+def test_the_gate_drops_repeats_and_strays(real, monkeypatch):
     text = "The company's profit rose sharply last year."
     good = ["Last year the firm's profit rose sharply.", "The company's profit soared last year."]
     candidates = [text.upper(), "", good[0], "Cats sleep.", good[0].lower(), good[1], "up " * 600]
     assert gate(text, candidates, real[1]) == good
-    assert gate(text, candidates, real[1], most=1) == good[:1]
+    monkeypatch.setattr("advgeom.text.paraphrases.LARGEST_CLOUD", 1)
+    assert gate(text, candidates, real[1]) == good[:1]

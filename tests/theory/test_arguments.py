@@ -59,7 +59,6 @@ EXCEPT = {
     "bracket": {"n": np.array([4, 5])},
     "drift": {"level": 0.5, "low": 1, "total": 2},
     "entropic_gw": {"p": PAIR, "q": PAIR},
-    "least_blend": {"B": I2, "effects": 2 * PAIR, "places": I2},
     "upper_envelope": {"calibrations": I2},
 }
 ANY_SHAPE, SIGNED = {"eta", "n", "spatial", "x"}, {"b", "estimate", "score"}
@@ -71,9 +70,9 @@ def public_functions():
     for info in pkgutil.iter_modules(theory.__path__):
         module = import_module(f"{theory.__name__}.{info.name}")
         for name, value in vars(module).items():
-            is_public = not (name.startswith("_") or info.name.startswith("_"))
+            is_public = not name.startswith("_")
             if is_public and getattr(value, "__module__", None) == module.__name__:
-                if name not in ("Blend", "GWResult"):  # only ever returned
+                if name != "GWResult":  # only ever returned
                     yield value
                 for name, method in inspect.getmembers(INSTANCES.get(value), inspect.ismethod):
                     if not name.startswith("_"):
@@ -208,10 +207,10 @@ def test_rows_may_be_tensors_of_any_precision():
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.coo_array])
-@pytest.mark.parametrize(
-    ("function", "name"), [("entropic_gw", "C1"), ("entropic_gw", "init"), ("exact_gw", "C2")]
-)
-def test_a_sparse_matrix_is_refused_with_the_remedy(function, name, kind):
-    call = valid_call(FUNCTIONS[function])
-    with pytest.raises(ValueError, match=rf"^{name} is sparse: pass {name}\.toarray\(\)"):
-        FUNCTIONS[function](**call | {name: kind(call[name])})
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+def test_a_sparse_matrix_is_refused_with_the_remedy(function, kind):
+    call = valid_call(function)
+    for name, value in call.items():
+        if isinstance(value, np.ndarray) and value.ndim <= 2:
+            with pytest.raises(ValueError, match=rf"^{name} is sparse: pass {name}\.toarray\(\)"):
+                function(**call | {name: kind(value)})

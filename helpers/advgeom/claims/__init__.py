@@ -27,13 +27,13 @@ GROUPS = {group.name: group.claims for group in _PAPER_1 + _PAPER_2}
 
 
 def all_claims() -> list[Claim]:
-    """Every claim, in the order of the book."""
+    """Return every claim, in the order of the book."""
     claims = [claim for group in GROUPS.values() for claim in group]
     return [replace(claim, later=REVISIONS.get(claim.id)) for claim in claims]
 
 
 def causes(paper: int) -> pd.DataFrame:
-    """Why some claims of paper 1 or 2 do not simply hold: a row for each cause, weightiest first.
+    """Tabulate why some claims of paper 1 or 2 do not simply hold, the weightiest cause first.
 
     The columns are its ``weight``, its ``explanation``, the ``claims`` that share it, and what the
     ``later`` version of paper 2 does about them.

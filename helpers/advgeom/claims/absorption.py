@@ -35,7 +35,7 @@ DIGITS = (2, 3, 4)
 
 
 def _grid(k: int, inner: bool = True) -> Floats:
-    """Eight pixel values for each integer n; if ``inner``, only for n strictly between primes."""
+    """Return eight pixel values for each integer n or, if ``inner``, each n between two primes."""
     n = np.arange(10**k)
     if inner:
         n = np.setdiff1d(n[2 : primes(k)[-1]], primes(k))
@@ -43,12 +43,12 @@ def _grid(k: int, inner: bool = True) -> Floats:
 
 
 def _changes_under(bit: int, x: Floats | float, budget: Floats | float, k: int) -> np.ndarray:
-    """Whether T changes anywhere within the budget. T is monotone, so the two ends tell."""
+    """Return whether T changes anywhere within the budget. T is monotone, so the two ends tell."""
     return prime_quantize(x - budget, bit, k) != prime_quantize(x + budget, bit, k)
 
 
 def _changes(x: Floats | float, budget: Floats | float, k: int) -> np.ndarray:
-    """The same, with a row for each bit."""
+    """Return whether T changes anywhere within the budget, with a row for each bit."""
     return np.array([_changes_under(bit, x, budget, k) for bit in (0, 1)])
 
 

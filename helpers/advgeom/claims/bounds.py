@@ -44,16 +44,21 @@ DELTA = 0.05  # the bounds' default
 
 
 def _share_flipped(displacements: ArrayLike, margins: ArrayLike, eta: Floats = BUDGETS) -> Floats:
-    """For each budget, the share of texts whose displacement at that budget passes their margin."""
+    """Return the share of texts whose displacement passes their margin, at each budget."""
     return np.mean(np.outer(eta, np.asarray(displacements)) > np.asarray(margins), axis=1)
+
+
+def _attacked_population(rng: Rng) -> tuple[list[Linear], Floats]:
+    """Draw 20 problems, and find the share of them that an optimiser flips at each budget."""
+    toys = [Linear.random(rng) for _ in range(20)]
+    displacements = [toy.worst_displacement(rng) for toy in toys]
+    return toys, _share_flipped(displacements, [abs(toy.s0) for toy in toys])
 
 
 @POPULATION.claim("def-4.1", "holds")
 def curve(rng: Rng) -> str:
     """The attackability at budget η is the share of texts with Z < η."""
-    toys = [Linear.random(rng) for _ in range(20)]
-    margins = [abs(toy.s0) for toy in toys]
-    truth = _share_flipped([toy.worst_displacement(rng) for toy in toys], margins)
+    toys, truth = _attacked_population(rng)
     agree(attackability([toy.Z for toy in toys], BUDGETS), truth, "the two curves")
     still = Pencil([[0]], [[1]])
     budgets = [still.flip_budget([score], [1], 0) for score in (1, 0)]
@@ -68,10 +73,9 @@ def margin_tail(rng: Rng) -> str:
 
     It is loose by the ratio of λ* to Σ_w.
     """
-    toys = [Linear.random(rng) for _ in range(20)]
+    toys, truth = _attacked_population(rng)
     margins = np.abs([toy.s0 for toy in toys])
     indices = np.array([toy.pencil.lambda_star for toy in toys])
-    truth = _share_flipped([toy.worst_displacement(rng) for toy in toys], margins)
     for beta in (0, 0.1, 0.25):
         require(truth <= quantile_overlay(margins, indices, BUDGETS, beta), "the bound holds")
 
@@ -143,11 +147,23 @@ def fitted_readout(rng: Rng) -> str:
     )
 
 
-def informative_from(v: int) -> str:
+def _first_below_one(bound: Callable[[int], float]) -> int:
+    """Find the sample size from which a bound is below 1, and check that it is the first."""
+    n = samples_needed(bound)
+    require(bound(n) < 1 <= bound(n - 1), "the bound first falls below 1 at that n")
+    return n
+
+
+def vc_sample_size(v: int) -> str:
     """Say from what n the VC bound is below 1, with our constants."""
-    n = samples_needed(lambda n: vc_deviation(v, n))
-    require(vc_deviation(v, n) < 1 <= vc_deviation(v, n - 1), "it first falls below 1 at that n")
+    n = _first_below_one(partial(vc_deviation, v))
     return f"With v = {v:,} and our constants, the bound is below 1 from n = {n:,}."
+
+
+def _term_sample_size(term: Callable[[int], float], setting: str = "illustrative norms") -> str:
+    """Say from what n a margin bound's term is below 1, with our constants."""
+    n = _first_below_one(term)
+    return f"With our constants and {setting}, the term is below 1 from n = {n:,}."
 
 
 @UNIFORM.claim("thm-5.1", "holds")
@@ -170,8 +186,7 @@ def uniform_concentration(rng: Rng) -> str:
     rate = slope(sizes, worst)
     agree(rate, -0.5, "the true rate and −1/2", 0.12)
     return (
-        f"For intervals the error falls as n to the power {rate:.2f}. "
-        f"{informative_from(PAPER_D + 1)}"
+        f"For intervals the error falls as n to the power {rate:.2f}. {vc_sample_size(PAPER_D + 1)}"
     )
 
 
@@ -187,7 +202,7 @@ def lifting(rng: Rng) -> str:
     direct = (z @ w + b) ** 2 - eta**2 * np.sum((w @ roots) ** 2, axis=1)
     agree(lifted @ lifted_readout(w, b, eta), direct, "the lifted and the direct polynomial")
     require(np.linalg.matrix_rank(lifted) == vc_by_lifting(d), "the features have rank (d + 1)²")
-    return f"The lift is exact and has full rank. {informative_from(vc_by_lifting(PAPER_D))}"
+    return f"The lift is exact and has full rank. {vc_sample_size(vc_by_lifting(PAPER_D))}"
 
 
 @UNIFORM.claim("prop-5.3", "holds")
@@ -209,7 +224,7 @@ def polynomial_threshold(rng: Rng) -> str:
         p = d + 2
         require(m > p * math.log2(32 * math.e * m / p), "one more point has too few patterns")
     first = next(d for d in range(1, 10**3) if vc_by_degree(d) < vc_by_lifting(d))
-    scale = informative_from(vc_by_degree(PAPER_D))
+    scale = vc_sample_size(vc_by_degree(PAPER_D))
     return f"d + 1 points are shattered. It beats the lift from d = {first}. {scale}"
 
 
@@ -230,20 +245,12 @@ def affine_readouts(rng: Rng) -> str:
         errors[n] = abs(attackability(abs(sample @ w), eta) - true)
         require(errors[n] <= vc_deviation(vc_by_degree(d), n), "the bound covers a fitted readout")
     require(errors[few] > 0.99 and vc_deviation(vc_by_degree(d), many) < 0.5, "n passes d")
-    scale = informative_from(vc_by_degree(PAPER_D))
+    scale = vc_sample_size(vc_by_degree(PAPER_D))
     return f"For n < d a fitted readout errs by {errors[few]:.2f}. {scale}"
 
 
-def _term_informative_from(
-    term: Callable[[int], float], setting: str = "illustrative norms"
-) -> str:
-    n = samples_needed(term)
-    require(term(n) < 1 <= term(n - 1), "the term first falls below 1 at that n")
-    return f"With our constants and {setting}, the term is below 1 from n = {n:,}."
-
-
 def _worst_excess(rng: Rng, n: int, rho: float, slopes: list[float], tail: float = 0.0) -> float:
-    """The most that a readout's true risk exceeds its ρ-margin error, on a line.
+    """Return the most that a readout's true risk exceeds its ρ-margin error, on a line.
 
     The signed embedding yz is uniform on [−1, 2]. S is 1, or 10⁴ with probability ``tail``.
     """
@@ -301,9 +308,7 @@ def fat_shattering(rng: Rng) -> str:
         needed = math.log(4 * (128 * n) ** exponent) - math.log(DELTA)
         paid = n * fat_shattering_term(fat, n) ** 2 / 8
         require(needed <= paid < 1.25 * needed, "it pays for the cover")
-    scale = _term_informative_from(
-        lambda n: fat_shattering_term(1, n), "a fat-shattering dimension of 1"
-    )
+    scale = _term_sample_size(partial(fat_shattering_term, 1), "a fat-shattering dimension of 1")
     return f"It covers a class of dimension 1. {scale}"
 
 
@@ -350,9 +355,7 @@ def _check_covering_term(rng: Rng, beta: float) -> str:
     log_cover = READOUTS.log_cover(d=1, R=2, Lambda=1, epsilon=rho / 2)
     agree(math.exp(log_cover - 2 * n * ours**2), DELTA, "Hoeffding's union bound and δ")
     agree(2 * math.exp(log_cover - n * papers**2 / 8), DELTA, "the paper's union bound and δ")
-    scale = _term_informative_from(
-        lambda n: READOUTS.covering_term(PAPER_D, R, LAMBDA, n, 1, beta=beta)
-    )
+    scale = _term_sample_size(lambda n: READOUTS.covering_term(PAPER_D, R, LAMBDA, n, 1, beta=beta))
     return f"On a line the worst excess is {excess:.3f}, against {ours + beta:.3f}. {scale}"
 
 
@@ -396,7 +399,7 @@ def rademacher(rng: Rng) -> str:
     require(_worst_excess(rng, n, rho, slopes=[0.5, 1]) <= term < 1, "the risk bound holds")
     deviation = (term - 2 * READOUTS.rademacher_bound([2], [1], n) / rho) / 3
     agree(2 * math.exp(-2 * n * deviation**2), DELTA, "McDiarmid's two tails and δ")
-    scale = _term_informative_from(lambda n: READOUTS.rademacher_term([R], [Q * LAMBDA], 1, n=n))
+    scale = _term_sample_size(lambda n: READOUTS.rademacher_term([R], [Q * LAMBDA], 1, n=n))
     return f"Over all 1,024 signs the complexity is up to {max(ratios):.0%} of its bound. {scale}"
 
 

@@ -50,8 +50,8 @@ class Cause:
 
     name: str
     weight: Weight
-    """A "slip" is mended on the spot, and leaves the argument whole. A "gap" is a step that the
-    argument needs and does not supply. A "central" cause undermines the paper's thesis."""
+    """A "slip" needs only a local correction, and leaves the argument whole. A "gap" is a step that
+    the argument needs and does not supply. A "central" cause undermines the paper's thesis."""
     explanation: str
 
 
@@ -98,7 +98,7 @@ class Claim:
         return re.sub(r"[^a-z0-9]+", "-", f"p{self.paper}-{self.id}".lower())
 
     def row(self) -> dict[str, object]:
-        """The claim as plain values, as ``advgeom verify --json`` prints it."""
+        """Return the claim as plain values, as ``advgeom verify --json`` prints it."""
         return {
             "paper": self.paper,
             "id": self.id,
@@ -196,6 +196,6 @@ def _sampling_error(rate: float, trials: int) -> float:
 
 
 def slope(x: ArrayLike, y: ArrayLike) -> float:
-    """The exponent of the power law that best fits y against x."""
+    """Return the exponent of the power law that best fits y against x."""
     exponent, _ = np.polyfit(np.log(x), np.log(y), deg=1)
     return float(exponent)

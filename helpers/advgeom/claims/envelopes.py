@@ -63,12 +63,12 @@ class Sample(NamedTuple):
 
     @property
     def envelope(self) -> float:
-        """Equation (5)."""
+        """The bound of equation (5) on the radii."""
         return radius_envelope(self.median, D, K)
 
 
 def sample_neighbourhoods(rng: Rng, wide: float, count: int = 1500) -> Sample:
-    """Neighbourhoods in Gaussian data, of which a share ``wide`` is far away and diffuse."""
+    """Draw neighbourhoods in Gaussian data, of which a share ``wide`` is far away and diffuse."""
 
     def draw(n: int) -> Floats:
         far = np.arange(n)[:, None] < wide * n
@@ -100,14 +100,14 @@ def _distances_by_key(images: Floats) -> tuple[Floats, Floats, float]:
 
 
 def three_images() -> tuple[Floats, float]:
-    """Theorem 8's counterexample: its diameter under the four keys that matter, and μ_max."""
+    """Return the diameter of Theorem 8's counterexample under each of four keys, and μ_max."""
     images = np.array([[0.89, 0.02], [0.88, 0.03], [0.90, 0.03]])
     _, diameters, farthest = _distances_by_key(images)
     return diameters, farthest
 
 
 def whole_set(rng: Rng, form: Form) -> float:
-    """The largest share of a key envelope that a whole data set's diameter takes, for any key."""
+    """Return the largest share of a key envelope that a whole data set takes, under any key."""
     d = 4
     shares = []
     for _ in range(100):
@@ -130,6 +130,12 @@ def wider_than_the_cube() -> str:
         f"On CIFAR-10 it is at least {least:,.0f} for each of k = 2, 3, 4, and no two images are "
         f"over {cube:.1f} apart."
     )
+
+
+def _is_vacuous(rng: Rng) -> str:
+    """Require that the proved envelope says nothing about a neighbourhood, in either unit."""
+    share = whole_set(rng, "proved")
+    return f"{wider_than_the_cube()} In pixel units a whole data set takes {share:.0%} of it."
 
 
 @ENVELOPES.claim("thm-5", "holds")
@@ -163,15 +169,15 @@ def product_tails(rng: Rng) -> str:
     """The tail of the maximum distance is at most the sum of its components' tails."""
     x, y = np.indices((5, 5))
     larger = product_distance(x, y)
-    for law in rng.dirichlet(np.full(25, 0.2), 200).reshape(-1, 5, 5):
+    for chance in rng.dirichlet(np.full(25, 0.2), 200).reshape(-1, 5, 5):
         for t in range(5):
-            both = law[x >= t].sum() + law[y >= t].sum()
-            require(law[larger >= t].sum() <= both + 1e-12, "the union bound holds")
+            both = chance[x >= t].sum() + chance[y >= t].sum()
+            require(chance[larger >= t].sum() <= both + 1e-12, "the union bound holds")
     t = 3
-    law = rng.dirichlet(np.ones(25)).reshape(5, 5) * (np.minimum(x, y) < t)  # never both far
-    both = law[x >= t].sum() + law[y >= t].sum()
-    agree(law[larger >= t].sum(), both, "the two sides for disjoint events")
-    return "True for 200 finite joint laws, with equality for disjoint events."
+    chance = rng.dirichlet(np.ones(25)).reshape(5, 5) * (np.minimum(x, y) < t)  # never both far
+    both = chance[x >= t].sum() + chance[y >= t].sum()
+    agree(chance[larger >= t].sum(), both, "the two sides for disjoint events")
+    return "True for 200 finite joint distributions, with equality for disjoint events."
 
 
 @ENVELOPES.claim("cor-3", "holds")
@@ -180,16 +186,16 @@ def maximum_concentrates(rng: Rng) -> str:
     x, y = np.indices((5, 5))
     larger = product_distance(x, y)
     tightest = 0.0
-    for law in rng.dirichlet(np.full(25, 0.1), 300).reshape(-1, 5, 5):
-        mean_x, mean_y = np.sum(law * x), np.sum(law * y)
+    for chance in rng.dirichlet(np.full(25, 0.1), 300).reshape(-1, 5, 5):
+        mean_x, mean_y = np.sum(chance * x), np.sum(chance * y)
         for t in (0.5, 1, 2):
-            joint = law[abs(larger - max(mean_x, mean_y)) >= t].sum()
-            both = law[abs(x - mean_x) >= t].sum() + law[abs(y - mean_y) >= t].sum()
+            joint = chance[abs(larger - max(mean_x, mean_y)) >= t].sum()
+            both = chance[abs(x - mean_x) >= t].sum() + chance[abs(y - mean_y) >= t].sum()
             require(joint <= both * (1 + 1e-9), "the bound holds")
             if both > 0:
                 tightest = max(tightest, joint / both)
     require(tightest > 0.9, "the bound is nearly attained")
-    return f"Over 300 finite joint laws the left side reaches {tightest:.0%} of the right."
+    return f"Over 300 finite joint distributions the left side reaches {tightest:.0%} of the right."
 
 
 @ENVELOPES.claim("thm-6", "conditional", cause=CONCENTRATION)
@@ -242,7 +248,11 @@ def variance_proxy(rng: Rng) -> str:
     At a fixed budget, as in the paper, some σ serves. For the quantizer it grows as ε shrinks.
     """
     limit = drift_envelope(d=100, sigma=2, epsilon=0.1)
-    agree(limit**2 * DELTA, 100 * 2**2 * 0.1**2, "dσ²ε² and the law that attains Markov's bound")
+    agree(
+        limit**2 * DELTA,
+        100 * 2**2 * 0.1**2,
+        "dσ²ε² and the distribution that attains Markov's bound",
+    )
     x = (np.arange(10**5) + rng.random()) / 10**5
     sizes = np.array([1e-2, 1e-3, 1e-4])
     moves = np.array([prime_quantize(x + size, 0, 2) for size in sizes]) - prime_quantize(x, 0, 2)
@@ -353,11 +363,10 @@ def good_keys(rng: Rng) -> str:
     True, but it exceeds the distance between any two images. Even with C_k divided by 10^k it
     holds the whole data set, so it says nothing about a neighbourhood.
     """
-    share = whole_set(rng, "proved")
     last_term = partial(key_envelope, farthest=0, d=CIFAR_D, k=4, K=K)
     B = radius_envelope(median=1, d=1, K=K) - 1
     agree(last_term(form="proved"), B * last_term(), "its last term and B times the repair's")
-    return f"{wider_than_the_cube()} In pixel units a whole data set takes {share:.0%} of it."
+    return _is_vacuous(rng)
 
 
 @ENVELOPES.claim("thm-9", "vacuous", cause=WIDTH)
@@ -366,8 +375,7 @@ def attacked_quantized(rng: Rng) -> str:
 
     Its first two terms already cover any subset of the data, so no attack matters to it.
     """
-    share = whole_set(rng, "proved")
-    return f"{wider_than_the_cube()} In pixel units a whole data set takes {share:.0%} of it."
+    return _is_vacuous(rng)
 
 
 @ENVELOPES.claim("cor-9", "conditional", cause=ROOT)

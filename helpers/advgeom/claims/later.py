@@ -3,6 +3,8 @@
 It keeps the numbering. Each statement whose form changed has a check of the new form.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from advgeom.claims.claim import Revision, Rng, agree, require
@@ -75,16 +77,20 @@ def _by_diameter(gap: float, P: Neighbourhood, outer: int) -> float:
     return 2 * theta * (1 - theta) * max(gap - P.diameter, 0) ** 2
 
 
-def _new_lower_bound(rng: Rng) -> str:
-    """Theorem 2 now has the factor 2θ(1 − θ), and the diameter for twice the radius."""
+def _every_split(rng: Rng) -> Iterator[tuple[float, float, float]]:
+    """Yield our lower bound, the later version's and the true GW², for each split of 301 cases."""
     for Z, P in [lopsided(), *random_pairs(rng)]:
         truth = gw(Z, P)
         for outer in range(1, Z.K):
             gap = separation_gap(Z.radii, outer)
-            ours = gw_lower_bound(gap, P.radius, outer / Z.K)
-            theirs = _by_diameter(gap, P, outer)
-            require(ours <= theirs * (1 + 1e-12), "it is as sharp as ours")
-            require(theirs <= truth, "the new bound holds")
+            yield gw_lower_bound(gap, P.radius, outer / Z.K), _by_diameter(gap, P, outer), truth
+
+
+def _new_lower_bound(rng: Rng) -> str:
+    """Theorem 2 now has the factor 2θ(1 − θ), and the diameter for twice the radius."""
+    for ours, theirs, truth in _every_split(rng):
+        require(ours <= theirs * (1 + 1e-12), "it is as sharp as ours")
+        require(theirs <= truth, "the new bound holds")
     Z = Neighbourhood.of(0, [0, 5, 5], K=3)
     P = Neighbourhood.of(9, [0, 0, 0], K=3)
     agree(_by_diameter(5, P, outer=2), gw(Z, P), "a tight case and the new bound")
@@ -93,11 +99,8 @@ def _new_lower_bound(rng: Rng) -> str:
 
 def _new_clean_lower_bound(rng: Rng) -> str:
     """Theorem 10 now has the factor 2θ(1 − θ). Our copy shows no positive part."""
-    for Z, P in [lopsided(), *random_pairs(rng)]:
-        truth = gw(Z, P)
-        for outer in range(1, Z.K):
-            bound = gw_lower_bound(separation_gap(Z.radii, outer), P.radius, outer / Z.K)
-            require(bound <= truth, "it holds with the positive part")
+    for bound, _, truth in _every_split(rng):
+        require(bound <= truth, "it holds with the positive part")
     pair = Neighbourhood.of(0, [0, 1], K=2)
     theta = 1 / 2
     bare = 2 * theta * (1 - theta) * (separation_gap(pair.radii, 1) - 2 * pair.radius) ** 2

@@ -185,7 +185,7 @@ def small_budgets(rng: Rng) -> str:
     eta = 1e-5
 
     def squared_move(u: np.ndarray) -> float:
-        """How far the target goes along u before the true budget is spent."""
+        """Return how far the target goes along u before the true budget is spent."""
         t = brentq(lambda t: np.linalg.norm(E_P(t * u) - start_P) - eta, 0, 0.01, xtol=1e-16)
         return np.sum((E_M(t * u) - start_M) ** 2)
 
@@ -198,14 +198,14 @@ def small_budgets(rng: Rng) -> str:
 
 
 def _flips(toy: Linear, eta: float) -> bool:
-    """Whether the step of length η along the flip direction changes the predicted sign."""
+    """Return whether the step of length η along the flip direction changes the predicted sign."""
     u = toy.pencil.flip_direction(toy.z, toy.w, toy.b)
     attacked = toy.s0 + eta * toy.gradient @ u / np.linalg.norm(toy.J_P @ u)
     return (attacked >= 0) != (toy.s0 >= 0)
 
 
 def _tie(score: float) -> Linear:
-    """A problem in which a budget of abs(score) moves the score exactly to zero."""
+    """Return a problem in which a budget of abs(score) moves the score exactly to zero."""
     return Linear(J_M=np.eye(1), J_P=np.eye(1), z=np.zeros(1), w=np.ones(1), b=score)
 
 

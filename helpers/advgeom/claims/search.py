@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import scipy.stats
 
-from advgeom.claims.bounds import informative_from
+from advgeom.claims.bounds import vc_sample_size
 from advgeom.claims.claim import Cause, Group, Rng, agree, at_most, require, slope
 from advgeom.claims.pencil import TIE
 from advgeom.claims.toys import (
@@ -337,7 +337,7 @@ def unions(rng: Rng) -> str:
     for v, count in product((2, 50), (2, 3, 40)):
         m = vc_of_union(v, count) + 1
         require(m > v * count * math.log2(math.e * m / v), "one more point has too few patterns")
-    scale = informative_from(vc_of_union(vc_by_degree(PAPER_D), k))
+    scale = vc_sample_size(vc_of_union(vc_by_degree(PAPER_D), k))
     return f"{k} readouts shatter {2 * k} points. {scale}"
 
 
@@ -354,7 +354,7 @@ def one_sided(rng: Rng) -> str:
     thresholds = np.array([fragility_threshold(rng.random(n), miss) for _ in range(2000)])
     broken = at_most(1 - thresholds > miss, delta, "the certificate fails")
 
-    def chance_of_failure(rank: float) -> float:  # by the law of an order statistic
+    def chance_of_failure(rank: float) -> float:  # by the distribution of an order statistic
         return scipy.stats.beta.cdf(1 - miss, rank, n + 1 - rank)
 
     rank = fragility_threshold(np.arange(1, n + 1), miss)

@@ -72,19 +72,19 @@ QUERY_LEVEL = 0.15  # the grey of a flat query image
 
 
 def gw(Z: Neighbourhood, P: Neighbourhood) -> float:
-    """GW² between two neighbourhoods, by enumeration."""
+    """Return GW² between two neighbourhoods, by enumeration."""
     truth = exact_gw(Z.distances, P.distances)
     require(truth.lower == truth.upper, "enumeration is exact for Euclidean distances")
     return truth.upper
 
 
 def lopsided(query: float = 0) -> tuple[Neighbourhood, Neighbourhood]:
-    """Theorem 2's counterexample: two of the three neighbours are outer ones."""
+    """Return Theorem 2's counterexample, in which two of the three neighbours are outer ones."""
     return Neighbourhood.of(query, [0, 100, 110], K=3), Neighbourhood.of(1, [0, 1, 2], K=3)
 
 
 def _on_to_an_outlier(scale: float = 1) -> tuple[Neighbourhood, Neighbourhood, Neighbourhood]:
-    """In Z, a query between two references and its attack on to a third, far away. Then P."""
+    """Return neighbourhoods in Z before and after an attack on to an outlier, and one in P."""
     references = scale * np.array([0, 2, 100])
     clean = Neighbourhood.of(scale, references, K=2)
     attacked = Neighbourhood.of(scale * 100, references, K=2)
@@ -92,7 +92,7 @@ def _on_to_an_outlier(scale: float = 1) -> tuple[Neighbourhood, Neighbourhood, N
 
 
 def _wasserstein(x: np.ndarray, y: np.ndarray) -> float:
-    """W₂ between two sets of equally many points, for which some matching is optimal."""
+    """Return W₂ between two sets of equally many points, for which some matching is optimal."""
     cost = cdist(x, y, "sqeuclidean")
     return math.sqrt(cost[linear_sum_assignment(cost)].mean())
 
@@ -256,7 +256,7 @@ def certified_gap(rng: Rng) -> str:
 def brightening_gap(
     d: int, epsilon: float, levels: Sequence[float] = (0.1, 0.2, 0.9), bit: int = 0
 ) -> float:
-    """The change in GW² when the flat query image is brightened by ε.
+    """Return the change in GW² when the flat query image is brightened by ε.
 
     The references are flat too. The embedding is the identity, which attains Assumption 2 at σ = 1.
     """

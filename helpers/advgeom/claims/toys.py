@@ -57,16 +57,16 @@ class Linear:
         return self.pencil.flip_budget(self.z, self.w, self.b)
 
     def worst_displacement(self, rng: Rng) -> float:
-        """The largest score change per unit of budget, by search."""
+        """Return the largest score change per unit of budget, by search."""
         return np.sqrt(best_ratio(self.gradient[None], self.J_P, rng))
 
     def to_chart(self, points: Floats) -> Floats:
-        """Steps whose lengths under the proxy are the Euclidean lengths of these rows."""
+        """Return steps whose lengths under the proxy are the Euclidean lengths of these rows."""
         return points @ np.linalg.inv(np.linalg.qr(self.J_P, "r")).T
 
 
 def maximise(f: Callable[[Floats], float], size: int, rng: Rng) -> float:
-    """The largest value of a function that depends only on its argument's direction."""
+    """Return the largest value of a function that depends only on its argument's direction."""
     *_, second, first = sorted(rng.normal(size=(30, size)), key=f)
     scale = abs(f(first)) or 1  # the optimiser's tolerance is absolute
     runs = [minimize(lambda u: -f(u) / scale, u, jac="3-point", tol=1e-9) for u in (second, first)]
@@ -74,7 +74,7 @@ def maximise(f: Callable[[Floats], float], size: int, rng: Rng) -> float:
 
 
 def best_ratio(J_M: Floats, J_P: Floats, rng: Rng, nu: float = 0.0) -> float:
-    """The largest ‖J_M u‖² / (‖J_P u‖² + ν‖u‖²), by search."""
+    """Return the largest ‖J_M u‖² / (‖J_P u‖² + ν‖u‖²), by search."""
 
     def ratio(u: Floats) -> float:
         return float(np.sum((J_M @ u) ** 2) / (np.sum((J_P @ u) ** 2) + nu * u @ u))
@@ -83,7 +83,7 @@ def best_ratio(J_M: Floats, J_P: Floats, rng: Rng, nu: float = 0.0) -> float:
 
 
 def smooth_map(rng: Rng, d: int, q: int, unit: bool = False) -> Map:
-    """A random nonlinear embedder, with outputs of unit length if asked."""
+    """Return a random nonlinear embedder, with outputs of unit length if asked."""
     weights = rng.normal(size=(d, q))
     offset = rng.normal(size=d) / 2
 
@@ -95,18 +95,18 @@ def smooth_map(rng: Rng, d: int, q: int, unit: bool = False) -> Map:
 
 
 def jacobian(f: Map, q: int) -> Floats:
-    """The derivative at the origin, exact to rounding by the complex step."""
+    """Return the derivative at the origin, exact to rounding by the complex step."""
     return np.array([f(1j * COMPLEX_STEP * axis).imag / COMPLEX_STEP for axis in np.eye(q)]).T
 
 
 def circle(count: int) -> Floats:
-    """Evenly spaced unit vectors of the plane."""
+    """Return evenly spaced unit vectors of the plane."""
     angle = 2 * np.pi * np.arange(count) / count
     return np.c_[np.cos(angle), np.sin(angle)]
 
 
 def greedy_net(rng: Rng, q: int, radius: float, spacing: float) -> int:
-    """How many of some random points of a ball it takes to come within ``spacing`` of the rest."""
+    """Return how many random points of a ball it takes to come within ``spacing`` of the rest."""
     in_cube = rng.uniform(-radius, radius, (4000, q))
     uncovered = in_cube[np.linalg.norm(in_cube, axis=1) <= radius]
     size = 0
@@ -118,7 +118,7 @@ def greedy_net(rng: Rng, q: int, radius: float, spacing: float) -> int:
 
 
 def chord(u: float) -> float:
-    """The true distance under the proxy (cos u, sin u), whose linearised distance is abs(u)."""
+    """Return the true distance under the proxy (cos u, sin u), which linearises to abs(u)."""
     return float(np.hypot(np.cos(u) - 1, np.sin(u)))
 
 
@@ -151,12 +151,12 @@ class Neighbourhood:
 
 
 def line(*points: float) -> Floats:
-    """The distance matrix of points on a line."""
+    """Return the distance matrix of points on a line."""
     return abs(np.subtract.outer(points, points)).astype(float)
 
 
 def random_pairs(rng: Rng, count: int = 300) -> Iterator[tuple[Neighbourhood, Neighbourhood]]:
-    """Planar neighbourhoods of 2 to 5 points, of very uneven sizes so that the bounds have work."""
+    """Yield planar neighbourhoods of 2 to 5 points, of very uneven sizes to test the bounds."""
     for _ in range(count):
         K = int(rng.integers(2, 6))
         Z = uneven_points(rng, K, mean=1, sigma=1.5)
@@ -165,12 +165,12 @@ def random_pairs(rng: Rng, count: int = 300) -> Iterator[tuple[Neighbourhood, Ne
 
 
 def uneven_points(rng: Rng, count: int, mean: float, sigma: float) -> Floats:
-    """Gaussian points of the plane, each stretched by its own log-normal factor."""
+    """Draw Gaussian points of the plane, each stretched by its own log-normal factor."""
     return rng.normal(size=(count, 2)) * rng.lognormal(mean, sigma, (count, 1))
 
 
 def random_attacks(rng: Rng) -> Iterator[tuple[Neighbourhood, Neighbourhood, Neighbourhood, float]]:
-    """The clean and the attacked neighbourhood in Z, one in P, and how far the query moved."""
+    """Yield a clean and an attacked neighbourhood in Z, one in P, and how far the query moved."""
     for _, P in random_pairs(rng):
         shift = rng.normal(0, 0.2, 2)
         references = uneven_points(rng, P.K + 1, mean=1, sigma=2)

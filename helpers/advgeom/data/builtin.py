@@ -28,7 +28,7 @@ class Sentence:
 
 
 def sentences() -> list[Sentence]:
-    """60 sentences with 24 paraphrases each. All are model-written and model-labelled."""
+    """Return 60 sentences with 24 paraphrases each. All are model-written and model-labelled."""
     return [
         Sentence(row["text"], row["label"], tuple(row["paraphrases"]))
         for path in sorted((SAMPLES / "sentences").glob("*.json"))
@@ -37,7 +37,7 @@ def sentences() -> list[Sentence]:
 
 
 def corpus(split: Literal["development", "test", "all"] = "all") -> list[Sentence]:
-    """300 sentences in three classes, with 24 paraphrases each, from the smallest change up.
+    """Return 300 sentences in three classes, with 24 paraphrases each, the smallest change first.
 
     All are model-written and model-labelled. 100 are for development, and 200 for testing.
     """
@@ -50,7 +50,7 @@ def corpus(split: Literal["development", "test", "all"] = "all") -> list[Sentenc
 
 
 def corpus_check() -> "pd.DataFrame":
-    """300 random pairs of the corpus, each with a model-labelled ``verdict``.
+    """Return 300 random pairs of the corpus, each with a model-labelled ``verdict``.
 
     It is "passed", "awkward" for a faithful paraphrase that is not fluent, or "changed" for one
     that is not faithful. ``sentence`` and ``paraphrase`` are places in :func:`corpus`.
@@ -61,7 +61,7 @@ def corpus_check() -> "pd.DataFrame":
 
 
 def planted_faults() -> "pd.DataFrame":
-    """200 model-written rewordings that each have one ``fault``, with which to test a judge.
+    """Return 200 model-written rewordings that each have one ``fault``, for testing a judge.
 
     ``sentence`` is a place among the corpus's development sentences.
     """
@@ -71,7 +71,7 @@ def planted_faults() -> "pd.DataFrame":
 
 
 def witness_grades() -> "pd.DataFrame":
-    """A model-labelled ``verdict`` on each witness in the record "witnesses", by its ``method``.
+    """Return a model-labelled ``verdict`` on each witness of each ``method`` in "witnesses".
 
     The verdicts are those of :func:`corpus_check`. ``pair`` is a hash of a text and its witness.
     """
@@ -81,7 +81,7 @@ def witness_grades() -> "pd.DataFrame":
 
 
 def fashion_sample(split: Split = "train") -> Images:
-    """The first 5,000 training or 2,000 test images of Fashion-MNIST (Zalando SE, MIT licence)."""
+    """Load the first 5,000 training or 2,000 test images of Fashion-MNIST (Zalando SE, MIT)."""
     check_split(split)
     images = read_idx(SAMPLES / "fashion-mnist" / f"{split}-images.idx.xz")
     labels = read_idx(SAMPLES / "fashion-mnist" / f"{split}-labels.idx.xz")

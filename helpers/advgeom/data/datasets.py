@@ -142,7 +142,7 @@ KMNIST_CLASSES = ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")
 
 
 def local_file(name: str) -> Path | None:
-    """The file or folder ``name`` inside ``ADVGEOM_DATA``, if there is one."""
+    """Return the file or folder ``name`` inside ``ADVGEOM_DATA``, if there is one."""
     setting = os.environ.get("ADVGEOM_DATA")
     if not setting:
         return None
@@ -153,7 +153,7 @@ def local_file(name: str) -> Path | None:
 
 
 def fetch(file: Download) -> Path:
-    """The verified file: from ``ADVGEOM_DATA``, the cache or its address.
+    """Return the verified file: from ``ADVGEOM_DATA``, the cache or its address.
 
     A copy with the wrong checksum raises a plain ``ValueError``, and a full disk an ``OSError``.
     """
@@ -191,7 +191,7 @@ def check_split(split: Split) -> None:
 
 
 def load_phrasebank(agreement: Agreement = "all") -> "pd.DataFrame":
-    """Financial PhraseBank (Malo et al. 2014, CC BY-NC-SA 3.0), as columns text and label.
+    """Load Financial PhraseBank (Malo et al. 2014, CC BY-NC-SA 3.0), as columns text and label.
 
     ``agreement`` is the share of its annotators who agreed: "all", "75", "66" or "50".
     """
@@ -205,7 +205,7 @@ def load_phrasebank(agreement: Agreement = "all") -> "pd.DataFrame":
 
 
 def load_sst2() -> "pd.DataFrame":
-    """The 872 development sentences of SST-2, as columns text and label.
+    """Load the 872 development sentences of SST-2, as columns text and label.
 
     They have no official file with a checksum, so they are read only from ``ADVGEOM_DATA``.
     """
@@ -223,7 +223,7 @@ def load_sst2() -> "pd.DataFrame":
 
 
 def load_fashion_mnist(split: Split = "train") -> Images:
-    """Fashion-MNIST (Xiao, Rasul and Vollgraf 2017, MIT). Debian's package is used if installed."""
+    """Load Fashion-MNIST (Xiao, Rasul and Vollgraf 2017, MIT), from Debian's package if present."""
     check_split(split)
     official = FASHION_MNIST[split]
     # Debian compresses the same files again, so the official checksums do not apply to its copy.
@@ -238,7 +238,7 @@ def load_fashion_mnist(split: Split = "train") -> Images:
 
 
 def load_kmnist(split: Split = "train") -> Images:
-    """KMNIST (CODH; Clanuwat et al. 2018, CC BY-SA 4.0), from its IDX or its NumPy files."""
+    """Load KMNIST (CODH; Clanuwat et al. 2018, CC BY-SA 4.0), from its IDX or its NumPy files."""
     check_split(split)
     images_file = local_file(f"kmnist/kmnist-{split}-imgs.npz")
     labels_file = local_file(f"kmnist/kmnist-{split}-labels.npz")
@@ -250,7 +250,7 @@ def load_kmnist(split: Split = "train") -> Images:
 
 
 def load_cifar10(split: Split = "train") -> Images:
-    """CIFAR-10 (Krizhevsky 2009), from its official binary version, packed or unpacked.
+    """Load CIFAR-10 (Krizhevsky 2009), from its official binary version, packed or unpacked.
 
     If ``ADVGEOM_DATA`` has only the official Python version, that is read instead.
     """
@@ -298,7 +298,7 @@ def _pickled_cifar10(split: Split) -> Images:
 
 
 def load_caltech101(size: int = 224) -> Images:
-    """Caltech-101 (Fei-Fei, Fergus and Perona 2004, CC BY 4.0), without its background class.
+    """Load Caltech-101 (Fei-Fei, Fergus and Perona 2004, CC BY 4.0), less its background class.
 
     Images are scaled and centre-cropped to ``size``, and ordered by class. A sample named
     ``caltech101-sample.tar.xz`` is accepted too.

@@ -69,7 +69,7 @@ class Record:
         return cls(found, provenance, Path(path).parent == SHIPPED, Path(path))
 
     def describe(self) -> pd.DataFrame:
-        """The provenance, as a table."""
+        """Return the provenance, as a table."""
 
         def written(value: Any) -> str:
             if isinstance(value, dict):
@@ -80,7 +80,7 @@ class Record:
 
 
 def load_record(name: str, tables: Collection[str] | None = None) -> Record:
-    """A recipe's paper-scale record: from ``ADVGEOM_RECORDS`` if it is there, or as shipped."""
+    """Load a recipe's paper-scale record, from ``ADVGEOM_RECORDS`` or else as shipped."""
     own = Path(os.environ.get("ADVGEOM_RECORDS") or SHIPPED)
     if not own.is_dir():
         raise ValueError(f"ADVGEOM_RECORDS is set to {own}, which is not a folder")
@@ -89,12 +89,12 @@ def load_record(name: str, tables: Collection[str] | None = None) -> Record:
 
 
 def _table(text: bytes) -> pd.DataFrame:
-    """Only an empty cell is missing, so that a word such as "NA" stays a word."""
+    """Read a table in which only an empty cell is missing, so that "NA" stays a word."""
     return pd.read_csv(io.BytesIO(text), keep_default_na=False, na_values=[""])
 
 
 def provenance(store: Store) -> dict[str, Any]:
-    """The code, the machine and the time behind the results that a store has given so far."""
+    """Describe the code, the machine and the time behind the results that a store has given."""
     libraries = {name: version(name) for name in LIBRARIES}
     return {
         "commits": sorted(store.commits | {commit()}),

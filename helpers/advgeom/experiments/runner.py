@@ -53,7 +53,7 @@ def reproduce(
 
 
 def _named(device: str) -> str:
-    """A device, with its make if it is a CUDA one."""
+    """Return a device, with its make if it is a CUDA one."""
     if not device.startswith("cuda"):
         return device
     import torch

@@ -52,11 +52,11 @@ TOKENS = 28  # the length of the sentence that is timed
 DIGITS = 4  # of the quantizer
 CHART_TOLERANCE = 0.05  # relative. In float32 the recipe's softmax loses about 1%
 GW_TOLERANCE = 1e-6  # absolute, on energies below 1
-
-pot_energy = partial(ot.gromov.entropic_gromov_wasserstein2, epsilon=0.5, max_iter=10_000)
 FITTING_IMAGES = 200
 SAMPLING_INTERVAL = 0.005  # seconds between two readings of the memory
 QUICK_SIZES = (20, 200)
+
+pot_energy = partial(ot.gromov.entropic_gromov_wasserstein2, epsilon=0.5, max_iter=10_000)
 
 
 def benchmark(quick: bool = False) -> Record:
@@ -68,13 +68,13 @@ def benchmark(quick: bool = False) -> Record:
 
     with Store.temporary() as empty:  # a timing is never reused
         code = provenance(empty)
-    rivals = {name: version(name) for name in ("pot", "scikit-learn")}
+    plain_libraries = {name: version(name) for name in ("pot", "scikit-learn")}
     return Record(
         tables,
         {
             "command": "advgeom benchmark --quick" if quick else "advgeom benchmark",
             "commits": code["commits"],
-            "libraries": code["libraries"] | rivals,
+            "libraries": code["libraries"] | plain_libraries,
             "hardware": f"{_processor()}, {os.cpu_count()} cores, {platform.system()}",
             "instructions": torch.backends.cpu.get_cpu_capability(),
             "threads": torch.get_num_threads(),
@@ -83,7 +83,7 @@ def benchmark(quick: bool = False) -> Record:
 
 
 def _processor() -> str:
-    """The processor's model, which ``platform`` does not give on Linux."""
+    """Return the processor's model, which ``platform`` does not give on Linux."""
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines():
             name, _, value = line.partition(":")
@@ -100,7 +100,7 @@ class Timed(NamedTuple):
 
 
 def repetitions(quick: bool) -> int:
-    """How often to time the package's way. The plain way is too slow to repeat."""
+    """Return how often to time the package's way. The plain way is too slow to repeat."""
     return 1 if quick else 3
 
 
@@ -130,7 +130,7 @@ class PlainNeighbourhood(NamedTuple):
 
 
 def races(quick: bool) -> Iterator[dict[str, Any]]:
-    """A row for each race."""
+    """Yield a row for each race between the package's way and the plain way."""
     yield from _sentence_races(quick)
     yield _transport_race(quick)
     yield _features_race(quick)
@@ -139,7 +139,7 @@ def races(quick: bool) -> Iterator[dict[str, Any]]:
 def _race_row(
     work: str, ours: float, plain: float, *, goal: int, difference: float, tolerance: float
 ) -> dict[str, Any]:
-    """``ours`` and ``plain`` are seconds, and ``goal`` is the ratio that we set out to reach."""
+    """Describe one race. ``ours`` and ``plain`` are seconds, and ``goal`` is the ratio aimed at."""
     return {
         "work": work,
         "ours": ours,
@@ -153,7 +153,10 @@ def _race_row(
 
 
 def _sentence_races(quick: bool) -> Iterator[dict[str, Any]]:
-    """Our directions have G's law but are not G. So the check gives the package the recipe's G."""
+    """Race the soft-token chart against the paper's recipe, on one sentence.
+
+    Our directions have the distribution of G but are not G, so the check gives both sides one G.
+    """
     q = 2 if quick else 32
     target = Target(defaults.TARGET) if quick else _bert()
     proxy = Proxy()
@@ -172,7 +175,7 @@ def _sentence_races(quick: bool) -> Iterator[dict[str, Any]]:
         return G, numbers(chart)
 
     def forward_passes(of_target: int) -> float:
-        """The seconds of plain passes on batches of the sizes that our way needs."""
+        """Return the seconds of plain passes on batches of the sizes that our way needs."""
 
         def work() -> None:
             target.model(ids.repeat(of_target, 1))
@@ -209,20 +212,15 @@ def _sentence_races(quick: bool) -> Iterator[dict[str, Any]]:
 
 
 def _bert() -> Target:
-    """BERT-base with an untrained head for three classes, which costs what FinBERT does."""
-    with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]):
+    """Load BERT-base with an untrained head for three classes, which costs what FinBERT does."""
+    with torch.random.fork_rng(devices=[]), loading(BERT):
         torch.manual_seed(0)
-        with loading(BERT):
-            model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                BERT, num_labels=3
-            )
-            for part in (model, transformers.AutoTokenizer.from_pretrained(BERT)):
-                part.save_pretrained(folder)
-        return Target(folder)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(BERT, num_labels=3)
+    return Target(model)
 
 
 def _papers_recipe(charts: SoftTokens, text: str, q: int) -> tuple[torch.Tensor, Chart]:
-    """A dense orthonormal G, and q forward-mode passes through the softmax and each model."""
+    """Form a dense orthonormal G, and make q forward-mode passes through each model."""
     ids = torch.tensor(charts.target.token_ids(text))
     V = len(charts.target.tokenizer)
     G = torch.linalg.qr(torch.randn(len(ids) * V, q, generator=torch.Generator().manual_seed(0))).Q
@@ -245,7 +243,7 @@ def _papers_recipe(charts: SoftTokens, text: str, q: int) -> tuple[torch.Tensor,
 
 
 def _transport_race(quick: bool) -> dict[str, Any]:
-    """Between pairs of clouds, each of 8 points in 5 dimensions."""
+    """Race our GW solver against POT's, on pairs of clouds of 8 points in 5 dimensions."""
     n = 20 if quick else 2000
     first, second = np.random.default_rng(0).standard_normal((2, n, 8, 5))
     A = np.array([_distances(cloud) for cloud in first])
@@ -264,7 +262,7 @@ def _transport_race(quick: bool) -> dict[str, Any]:
 
 
 def _features_race(quick: bool) -> dict[str, Any]:
-    """Both sides index the references before the clock starts, and embed the queries in batches."""
+    """Race Algorithm 1's features against a plain loop. Both index the references beforehand."""
     model = small_cnn()
     known = fashion_sample("train")[:500] if quick else load_fashion_mnist()[:50_000]
     images = fashion_sample("test").images[: 10 if quick else 1000]
@@ -298,7 +296,7 @@ def _features_race(quick: bool) -> dict[str, Any]:
 def _plain_search(
     points: Floats, labels: np.ndarray, K: int
 ) -> Callable[[Floats], PlainNeighbourhood]:
-    """A function that asks scikit-learn for the neighbours of one query."""
+    """Return a function that asks scikit-learn for the neighbours of one query."""
     index = NearestNeighbors(n_neighbors=K).fit(points)
     classes = labels.max() + 1
 
@@ -311,7 +309,7 @@ def _plain_search(
 
 
 def _plain_features(Z: PlainNeighbourhood, P: PlainNeighbourhood) -> list[float]:
-    """Algorithm 1's three features at one scale, from POT and SciPy."""
+    """Compute Algorithm 1's three features at one scale, with POT and SciPy."""
     p = Z.label_counts[Z.label_counts > 0] / Z.label_counts.sum()
     q = P.label_counts[P.label_counts > 0] / P.label_counts.sum()
     spatial = pot_energy(Z.distances, P.distances)
@@ -320,13 +318,16 @@ def _plain_features(Z: PlainNeighbourhood, P: PlainNeighbourhood) -> list[float]
 
 
 def _distances(points: Floats) -> Floats:
-    """The distance matrix, divided by its largest entry."""
+    """Return the distance matrix, divided by its largest entry."""
     distances = cdist(points, points)
     return distances / distances.max()
 
 
 def costs(quick: bool) -> Iterator[dict[str, Any]]:
-    """ResNet-18, MagNet and MetaAdvDet are left untrained, which does not change their cost."""
+    """Yield each detector's time for an image, beside the classifier's own.
+
+    ResNet-18, MagNet and MetaAdvDet are left untrained, which does not change their cost.
+    """
     models: dict[str, nn.Module] = {"small CNN": small_cnn()}
     if not quick:
         models["ResNet-18"] = _untrained_resnet()
@@ -376,14 +377,14 @@ class Work(NamedTuple):
 
 
 class Workload(NamedTuple):
-    """What prepares the work for an input of size n, and the usual n."""
+    """A function that prepares the work for an input of size n, and the usual n."""
 
     prepare: Callable[[int], Work]
     usual: int
 
 
 def growth(quick: bool) -> Iterator[dict[str, Any]]:
-    """Each size runs in a new process, so that none inherits another's memory."""
+    """Yield the time and memory of each workload at two sizes, each in a new process."""
     for name in ["queries, our detector"] if quick else WORKLOADS:
         workload = WORKLOADS[name]
         for n in QUICK_SIZES if quick else (workload.usual, 10 * workload.usual):
@@ -410,8 +411,8 @@ def _measure(prepare: Callable[[int], Work], n: int) -> dict[str, float]:
     return {"seconds": seconds, "peak MB": peak / 1e6, "held MB": work.held / 1e6}
 
 
-def _sentences(n: int) -> Work:
-    """Rewordings of the same 20 sentences, so that both sizes have texts of like length."""
+def _audit_work(n: int) -> Work:
+    """Prepare an audit of n rewordings of 20 sentences, so that every n has like lengths."""
     sources = sentences()[::3]
     texts = [source.paraphrases[k] for k in range(n // len(sources)) for source in sources]
     auditor = Auditor(defaults.TARGET, defaults.PROXY, None)
@@ -429,41 +430,41 @@ def _sentences(n: int) -> Work:
 
 
 def _images(n: int, split: Literal["train", "test"]) -> tuple[np.ndarray, np.ndarray]:
-    """The built-in images, repeated as often as it takes."""
+    """Return the built-in images, repeated as often as it takes."""
     data = fashion_sample(split)
     data = data[np.arange(n) % len(data)]
     return data.images, data.labels
 
 
-def _calibrated(n: int) -> Work:
+def _calibrated_work(n: int) -> Work:
     detector = CalibratedDetector(small_cnn(), harmless=()).fit(*_images(200, "test"))
     queries, _ = _images(n, "test")
     return Work(partial(detector.p_values, queries), queries.nbytes)
 
 
-def _queries(n: int) -> Work:
+def _query_work(n: int) -> Work:
     features = CrossSpaceFeatures(small_cnn(), random_state=0).fit(*_images(5000, "train"))
     queries, _ = _images(n, "test")
     return Work(partial(features.transform, queries), queries.nbytes)
 
 
-def _references(n: int) -> Work:
+def _reference_work(n: int) -> Work:
     model = small_cnn()
     features = CrossSpaceFeatures(model, random_state=0)
     references, labels = _images(n, "train")
     queries, _ = _images(1000, "test")
-    coordinates = references[0].size + embed(model, references[:1]).size  # in P and in Z
-    index = n * coordinates * np.dtype(np.float64).itemsize
+    # P is read from the references' own bytes, so only their embeddings in Z are held besides.
+    embeddings = n * embed(model, references[:1]).nbytes
 
     def work() -> None:
         features.fit(references, labels).transform(queries)
 
-    return Work(work, references.nbytes + index)
+    return Work(work, references.nbytes + embeddings)
 
 
 WORKLOADS = {
-    "sentences, screened": Workload(_sentences, usual=20),
-    "queries, Algorithm 1": Workload(_queries, usual=1000),
-    "references, Algorithm 1": Workload(_references, usual=5000),
-    "queries, our detector": Workload(_calibrated, usual=1000),
+    "sentences, screened": Workload(_audit_work, usual=20),
+    "queries, Algorithm 1": Workload(_query_work, usual=1000),
+    "references, Algorithm 1": Workload(_reference_work, usual=5000),
+    "queries, our detector": Workload(_calibrated_work, usual=1000),
 }

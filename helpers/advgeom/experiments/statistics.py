@@ -1,4 +1,4 @@
-"""Intervals over samples, and the AUC."""
+"""Statistics with 95% intervals, from one shared set of bootstrap resamples."""
 
 import math
 from collections.abc import Callable
@@ -28,12 +28,12 @@ class Estimate(NamedTuple):
 
 
 def exactly(value: float) -> Estimate:
-    """A count or a formula's value, which has no interval."""
+    """Wrap a count or a formula's value, which has no interval, as an estimate."""
     return Estimate(*[float(value)] * 3)
 
 
 def share(events: ArrayLike, per: float = 1) -> Estimate:
-    """How often something happened, with Wilson's interval."""
+    """Return how often something happened, with Wilson's interval."""
     n = np.size(events)
     rate = float(np.sum(events)) / n
     z = NormalDist().inv_cdf(0.975)
@@ -47,30 +47,30 @@ def share(events: ArrayLike, per: float = 1) -> Estimate:
 
 @lru_cache(maxsize=4)
 def resamples(n: int) -> np.ndarray:
-    """Rows of indices: the sample itself, then bootstrap draws, which depend on ``n`` alone."""
+    """Return rows of indices: the sample itself, then bootstrap draws fixed by ``n`` alone."""
     return np.vstack([np.arange(n), np.random.default_rng(0).integers(n, size=(RESAMPLES, n))])
 
 
 @lru_cache(maxsize=4)
 def counts(n: int, dtype: type = float) -> Floats:
-    """How often each sample occurs in each of the :func:`resamples`."""
+    """Return how often each sample occurs in each of the :func:`resamples`."""
     return np.array([np.bincount(rows, minlength=n) for rows in resamples(n)], dtype)
 
 
 def shares(events: ArrayLike) -> Floats:
-    """The :func:`means` of true and false. Single precision counts exactly, in half the time."""
+    """Return the share of true ``events`` on each resample, in float32, which counts exactly."""
     events = np.asarray(events, np.float32)
     return (counts(len(events), np.float32) @ events).astype(float) / len(events)
 
 
 def means(values: ArrayLike) -> Floats:
-    """The mean of the rows of ``values`` on each of the :func:`resamples`."""
+    """Return the mean of the rows of ``values`` on each of the :func:`resamples`."""
     values = np.asarray(values, float)
     return counts(len(values)) @ values / len(values)
 
 
 def medians(values: ArrayLike, rows: ArrayLike | None = None) -> Floats:
-    """The median on each of the :func:`resamples`.
+    """Return the median on each of the :func:`resamples`.
 
     If a sample has several values, ``rows`` gives the sample of each, numbered from 0.
     """
@@ -82,7 +82,7 @@ def medians(values: ArrayLike, rows: ArrayLike | None = None) -> Floats:
     so_far = np.equal.outer(rows[order], np.arange(rows.max() + 1)).cumsum(axis=0, dtype=np.int32)
 
     def ranked(ranks: Floats) -> Floats:
-        """On each resample, the value with ``ranks`` others before it, found by bisection."""
+        """Find the value with ``ranks`` others before it on each resample, by bisection."""
         low = np.zeros(len(weights), int)
         high = np.full(len(weights), len(values) - 1)
         while (low < high).any():
@@ -97,7 +97,7 @@ def medians(values: ArrayLike, rows: ArrayLike | None = None) -> Floats:
 
 
 def spearmans(x: ArrayLike, y: ArrayLike) -> Floats:
-    """Spearman's correlation on each of the :func:`resamples`."""
+    """Return Spearman's correlation on each of the :func:`resamples`."""
     rows = resamples(np.size(x))
     ranks = (pd.DataFrame(np.asarray(values)[rows]).rank(axis=1).to_numpy() for values in (x, y))
     a, b = (rank - rank.mean(axis=1, keepdims=True) for rank in ranks)
@@ -105,7 +105,7 @@ def spearmans(x: ArrayLike, y: ArrayLike) -> Floats:
 
 
 def estimate(values: Floats) -> Estimate:
-    """The percentile interval of a statistic's values on :func:`resamples`, where it is defined."""
+    """Return a statistic with its percentile interval, over the resamples that define it."""
     defined = values[1:][~np.isnan(values[1:])]
     if not defined.size:
         return Estimate(float(values[0]), np.nan, np.nan)
@@ -114,19 +114,19 @@ def estimate(values: Floats) -> Estimate:
 
 
 def resampled(statistic: Callable[..., float], *columns: ArrayLike | pd.DataFrame) -> Floats:
-    """A statistic of arrays that have one row for each sample, on each of the :func:`resamples`."""
+    """Compute a statistic of arrays with a row for each sample, on each resample."""
     arrays = list(map(np.asarray, columns))
     draws = resamples(len(arrays[0]))
     return np.array([statistic(*(a[rows] for a in arrays)) for rows in draws], float)
 
 
 def bootstrap(statistic: Callable[..., float], *columns: ArrayLike | pd.DataFrame) -> Estimate:
-    """A statistic of arrays that have one row for each sample, with its interval."""
+    """Return a statistic of arrays that have one row for each sample, with its interval."""
     return estimate(resampled(statistic, *columns))
 
 
 def aucs(scores: ArrayLike, events: ArrayLike, groups: ArrayLike = 0) -> Floats:
-    """The AUC of low ``scores`` for ``events`` on each of the :func:`resamples`.
+    """Return the AUC of low ``scores`` for ``events`` on each of the :func:`resamples`.
 
     Each has a row for each sample. Where they have columns, the AUC is the mean over the columns
     that have both outcomes. The difference of two results is a paired bootstrap.

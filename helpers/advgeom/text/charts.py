@@ -15,7 +15,7 @@ RIDGE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """The first-order picture of one text."""
+    """A text's embedding and both models' Jacobians, which describe it to first order."""
 
     z: Floats
     """The target's embedding at the origin of the chart."""
@@ -25,12 +25,12 @@ class Chart:
     """The proxy's Jacobian, d_P × q."""
 
     def pencil(self, ridge: float = RIDGE) -> Pencil:
-        """The chart's pencil, with the ridge relative to the mean eigenvalue of B."""
+        """Return the chart's pencil, with the ridge relative to the mean eigenvalue of B."""
         return Pencil.with_relative_ridge(self.J_M, self.J_P, ridge)
 
 
 def cloud_chart(text: str, paraphrases: Iterable[str], target: Target, proxy: Proxy) -> Chart:
-    """The paraphrase-cloud chart (section 8.3): column k is the move to paraphrase k.
+    """Return the paraphrase-cloud chart (section 8.3): column k is the move to paraphrase k.
 
     The two models need not share a vocabulary. Repeated paraphrases are allowed, and one that
     equals ``text`` gives a column of zeros.
@@ -44,12 +44,12 @@ def cloud_chart(text: str, paraphrases: Iterable[str], target: Target, proxy: Pr
 
 
 def moves(vectors: Floats) -> Floats:
-    """The move from the first row to each of the others, as columns."""
+    """Return the move from the first row to each of the others, as columns."""
     return (vectors[1:] - vectors[0]).T
 
 
 def builtin_clouds(target: Target, proxy: Proxy) -> list[Chart]:
-    """The cloud chart of each of :func:`advgeom.data.sentences`, in order.
+    """Return the cloud chart of each of :func:`advgeom.data.sentences`, in order.
 
     They are computed once, and again whenever the sentences, the models or this code change.
     """

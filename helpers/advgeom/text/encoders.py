@@ -40,14 +40,14 @@ class Encoder(ABC):
 
     @abstractmethod
     def _forward(self, inputs: Inputs) -> torch.Tensor:
-        """The embeddings of a tokenised batch."""
+        """Return the embeddings of a tokenised batch."""
 
     @abstractmethod
     def _own_output(self, text: str) -> Floats:
-        """What the model gives for a text by its library's route, with none of our code."""
+        """Return the model's output for a text by its library's route, with none of our code."""
 
     def _output(self, embeddings: Floats) -> Floats:
-        """The same, from our embeddings."""
+        """Return the model's output for these embeddings, to compare with :meth:`_own_output`."""
         return embeddings
 
     def _prepare(self, transformer: Any) -> list[str]:
@@ -62,7 +62,7 @@ class Encoder(ABC):
         self._batch = BATCH if can_pad else 1
         return texts
 
-    def _prove(self, texts: list[str], embedding: Floats) -> None:
+    def _verify(self, texts: list[str], embedding: Floats) -> None:
         """Refuse the model unless we get its own output from ``texts``.
 
         ``embedding`` is that of the last text, by way of its token embeddings. A model whose output
@@ -84,7 +84,7 @@ class Encoder(ABC):
         return model_fingerprint(self.model)
 
     def token_ids(self, text: str) -> tuple[int, ...]:
-        """The tokens of ``text``, special ones included. A text is never cut to fit."""
+        """Return the tokens of ``text``, special ones included. A text is never cut to fit."""
         if not isinstance(text, str) or not text.strip():
             raise ValueError(f"a text must be a non-empty string, not {text!r}")
         ids = self._tokenize(text)
@@ -99,7 +99,7 @@ class Encoder(ABC):
         return tuple(ids)
 
     def reads(self, text: str) -> bool:
-        """Whether ``text`` is neither blank nor too long."""
+        """Return whether ``text`` is neither blank nor too long."""
         return bool(text.strip()) and len(self._tokenize(text)) <= self.max_tokens
 
     def _tokenize(self, text: str) -> list[int]:
@@ -107,7 +107,7 @@ class Encoder(ABC):
 
     @torch.no_grad()
     def embed(self, texts: Iterable[str]) -> Floats:
-        """One row for each text. Texts with the same tokens get identical rows."""
+        """Return an embedding for each text. Texts with the same tokens get identical rows."""
         if isinstance(texts, str):
             raise ValueError("texts must be a list of strings, not one string")
         tokens = [self.token_ids(text) for text in texts]
@@ -121,7 +121,7 @@ class Encoder(ABC):
         return np.array([rows[ids] for ids in tokens], dtype=np.float64)
 
     def _batches(self, tokens: Iterable[tuple[int, ...]]) -> Iterator[list[tuple[int, ...]]]:
-        """Texts of similar lengths, which need little padding.
+        """Group the texts into batches of similar lengths, which need little padding.
 
         BART and T5 refuse a batch unless its texts have equally many end tokens, such as "</s>".
         """
@@ -133,7 +133,7 @@ class Encoder(ABC):
                 yield alike[start : start + self._batch]
 
     def from_tokens(self, x: torch.Tensor, ids: Sequence[int] | None = None) -> torch.Tensor:
-        """The embedding of one sequence of token embeddings, L × h, as a differentiable map.
+        """Return the embedding of one sequence of token embeddings, L × h, as a differentiable map.
 
         The tokens' ``ids`` matter only if the text itself holds a special one, such as "<pad>".
         """
@@ -144,7 +144,7 @@ class Encoder(ABC):
             return self._forward(inputs)[0]
 
     def jacobian(self, x: Floats, tangents: Floats) -> tuple[Floats, Floats]:
-        """The embedding at ``x`` (L × h), and its d × q derivative along q × L × h tangents."""
+        """Return the embedding at ``x`` (L × h), and its d × q derivative along q tangents."""
         point = torch.as_tensor(x).to(self.table.weight)
         directions = torch.as_tensor(tangents).to(self.table.weight)
 
@@ -182,11 +182,11 @@ class Target(Encoder):
             x = self.table.weight[list(self.token_ids(texts[-1]))].requires_grad_()
             with torch.enable_grad():
                 z = self.from_tokens(x)
-            self._prove(texts, as_floats(z))
+            self._verify(texts, as_floats(z))
             _slopes(z, x, self.W[:1])  # not every model can be differentiated
 
     def _find_head(self, text: str) -> torch.nn.Linear:
-        """The last linear layer that the model runs."""
+        """Return the last linear layer that the model runs."""
         with last_linear_call(self.model) as calls:
             self._own_output(text)
         if not calls or calls[0][0].out_features != len(self.labels):
@@ -195,7 +195,7 @@ class Target(Encoder):
         return head
 
     def _forward(self, inputs: Inputs) -> torch.Tensor:
-        """The head is made to pass its input on, so the model returns z in place of its logits.
+        """Make the head pass its input on, so that the model returns z in place of its logits.
 
         Some models apply the head at every position, and then keep one or take the mean. In this
         way they do the same to z.
@@ -211,22 +211,22 @@ class Target(Encoder):
         return embeddings @ self.W.T + self.b
 
     def cache_key(self) -> list[Any]:
-        """What a stored result of this model depends on."""
+        """Return what a stored result of this model depends on."""
         return [model_key(self.model, self.tokenizer), self.max_tokens, self.labels, self.W, self.b]
 
     def logits(self, texts: Iterable[str]) -> Floats:
-        """Wz + b for each text."""
+        """Return the logits Wz + b, with a row for each text."""
         return self._output(self.embed(texts))
 
     def predict(self, texts: Iterable[str]) -> list[str]:
-        """The name of each text's class, in lower case."""
+        """Return the name of each text's class, in lower case."""
         return [self.labels[i] for i in self.logits(texts).argmax(axis=1)]
 
     @torch.inference_mode(False)
     def gradients(self, x: ArrayLike, ids: Sequence[int] | None = None) -> tuple[Floats, Floats]:
-        """The logits at token embeddings ``x`` (L × h), and a gradient for each class (C × L × h).
+        """Return the logits at token embeddings ``x`` (L × h), and their gradients (C × L × h).
 
-        Each is that of a logit less the leading one, so it takes one reverse pass for each rival.
+        Each is the gradient of a logit less the largest, and so takes one reverse pass.
         ``ids`` are as for :meth:`from_tokens`.
         """
         point = torch.as_tensor(x).to(self.table.weight).detach().clone().requires_grad_()
@@ -242,7 +242,7 @@ class Target(Encoder):
         return logits, slopes
 
     def readout(self, label: str, rival: str) -> tuple[Floats, float]:
-        """The unit vector w and bias b whose score wᵀz + b is positive where ``label`` leads."""
+        """Return a unit w and a bias b, with wᵀz + b positive where ``label`` beats ``rival``."""
         names = label.lower(), rival.lower()
         if names[0] == names[1] or not set(names) <= set(self.labels):
             raise ValueError(f"label and rival must be two of {self.labels}, not {names}")
@@ -269,10 +269,10 @@ class Proxy(Encoder):
             self.tokenizer = self.model.tokenizer
             texts = self._prepare(self.model[0].auto_model)
             x = self.table.weight[list(self.token_ids(texts[-1]))]
-            self._prove(texts, as_floats(self.from_tokens(x)))
+            self._verify(texts, as_floats(self.from_tokens(x)))
 
     def cache_key(self) -> list[Any]:
-        """What a stored result of this model depends on."""
+        """Return what a stored result of this model depends on."""
         transformer, *later_stages = self.model
         key = model_key(transformer.auto_model, self.tokenizer)
         return [key, self.max_tokens, later_stages, self.model.truncate_dim]
@@ -286,19 +286,19 @@ class Proxy(Encoder):
 
 
 def as_floats(tensor: torch.Tensor) -> Floats:
-    """A tensor in float64. It moves to the CPU first, because Apple's GPUs have no float64."""
+    """Convert a tensor to float64, on the CPU because Apple's GPUs have no float64."""
     return tensor.detach().cpu().double().numpy()
 
 
 def _agree(ours: Floats, own: Floats) -> bool:
-    """Whether two outputs are equal up to rounding."""
+    """Return whether two outputs are equal up to rounding."""
     if ours.shape != own.shape:
         return False
     return bool(np.abs(ours - own).max() <= TOLERANCE * np.abs(own).max())
 
 
 def _slopes(z: torch.Tensor, x: torch.Tensor, readouts: Floats) -> Floats:
-    """The gradient with respect to ``x`` of each readout times ``z``, in one reverse pass."""
+    """Return the gradient in ``x`` of each readout times ``z``, from one reverse pass."""
     weights = torch.tensor(readouts, dtype=z.dtype, device=z.device)
     with without_autocast():
         (slopes,) = torch.autograd.grad(z, x, weights, retain_graph=True, is_grads_batched=True)
@@ -330,11 +330,11 @@ class Template:
         self._last = places[-1]
 
     def filler(self, length: int) -> list[int]:
-        """The ids of a text of this length, which repeats one token between the special ones."""
+        """Return the ids of a text of this length, with one token repeated between the specials."""
         return self._stretched("input_ids", length)
 
     def inputs(self, batch: Sequence[Sequence[int]], device: torch.device) -> Inputs:
-        """The model's arguments for these ids. Padding on the right leaves each token in place."""
+        """Build the model's arguments. Padding on the right leaves each token in its place."""
         longest = max(map(len, batch))
         inputs = {}
         for name in self._example:
@@ -373,7 +373,7 @@ class Embedded(TorchFunctionMode):
         return result
 
     def _replaced(self, asked: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """An encoder asks for the text, perhaps padded. A decoder asks for it one place later."""
+        """Put ``x`` in the text's rows, which a decoder reads one place later than an encoder."""
         length = len(self._ids)
         for shift in (0, 1):
             if torch.equal(asked[shift:length], self._ids[: length - shift]):

@@ -42,7 +42,7 @@ Verdict = Literal["kept", "numbers differ", "negations differ", "not entailed", 
 
 
 def numbers(text: str) -> set[Decimal]:
-    """The quantities in a text, in digits or in words. "6.2mn" gives 6.2 and 1,000,000."""
+    """Return the quantities in a text, in digits or in words. "6.2mn" gives 6.2 and 1,000,000."""
     text = re.sub(r"['’]m\b", "", text.lower())  # "I'm" is no million
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)  # thousands separators
     in_digits = re.findall(r"\d+(?:\.\d+)?", text)
@@ -51,7 +51,7 @@ def numbers(text: str) -> set[Decimal]:
 
 
 def negations(text: str) -> int:
-    """How many negating words a text has."""
+    """Return how many negating words a text has."""
     words = re.findall("[a-z]+", re.sub(r"n ?['’]t\b", " not", text.lower()))
     return sum(word in NEGATIONS for word in words)
 
@@ -82,7 +82,7 @@ class Meaning:
             self._try_a_pair()
 
     def _try_a_pair(self) -> None:
-        """A model that reads one text may yet fail on two."""
+        """Refuse a model that reads one text but fails on a pair of them."""
         word, _ = probe_texts(self.tokenizer)
         try:
             next(self.entailments(word, word))
@@ -90,13 +90,13 @@ class Meaning:
             raise ValueError(f"it cannot read a pair of texts ({one_line(error)})") from error
 
     def cache_key(self) -> list[Any]:
-        """What a stored verdict depends on."""
+        """Return what a stored verdict depends on."""
         return [model_key(self.model, self.tokenizer), self.least]
 
     def verdict(
         self, text: str, rewording: str, entailments: Iterable[float] | None = None
     ) -> Verdict:
-        """The first test that the rewording fails, or "kept".
+        """Return the first test that the rewording fails, or "kept".
 
         Pass the :meth:`entailments` if you have them, and the model is not run again.
         """
@@ -114,7 +114,7 @@ class Meaning:
         return "kept"
 
     def entailments(self, text: str, rewording: str) -> Iterator[float]:
-        """The probability that the text entails the rewording, and then the reverse.
+        """Return the probability that the text entails the rewording, and then the reverse.
 
         Each is computed when it is asked for. It is NaN if the pair is too long for the model.
         """

@@ -20,8 +20,8 @@ TOP_P = 0.95  # and from no more of them than make up this probability
 LONGEST_DRAW = 1.15  # times the length of the request, beyond which a draw is running on
 LEAST_COSINE = 0.80  # with the text, in the proxy
 DUPLICATE_COSINE = 0.995
-ENOUGH = 25  # a smaller cloud gets a second round of draws
-MOST = 40  # the size of the paper's largest cloud
+SUFFICIENT_CLOUD = 25  # a smaller cloud gets a second round of draws
+LARGEST_CLOUD = 40  # as in the paper
 
 
 class Paraphraser:
@@ -46,23 +46,23 @@ class Paraphraser:
         self.model.to(device).eval()
 
     def cache_key(self) -> list[Any]:
-        """What a stored paraphrase depends on."""
+        """Return what a stored paraphrase depends on."""
         return model_key(self.model, self.tokenizer)
 
     def cloud(self, text: str, proxy: Proxy, seed: int = 0) -> list[str]:
-        """Up to 40 paraphrases with a proxy cosine of 0.8 or more, in one round or two."""
+        """Draw up to 40 paraphrases with a proxy cosine of 0.8 or more, in one round or two."""
         drawn = self.sample(text, seed=2 * seed)
         kept = gate(text, drawn, proxy)
-        if len(kept) >= ENOUGH:
+        if len(kept) >= SUFFICIENT_CLOUD:
             return kept
         return gate(text, drawn + self.sample(text, seed=2 * seed + 1), proxy)
 
     @torch.no_grad()
     def sample(self, text: str, count: int = 48, seed: int = 0) -> list[str]:
-        """``count`` independent draws, less any that ran on far beyond the text's own length.
+        """Draw ``count`` independent rewordings, and drop any that run far longer than the text.
 
-        Draws that agree so far share one row of the decoder, and finished ones leave it. That has
-        the law of transformers' ``generate``, at a fraction of the cost.
+        Draws that agree so far share one row of the decoder, and finished ones leave it. The draws
+        have the distribution that transformers' ``generate`` gives, at a fraction of the cost.
         """
         count = check.integer("count", count)
         device = self.model.device
@@ -102,14 +102,14 @@ class Paraphraser:
 
 
 def _nucleus(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The likeliest words in each row, and their weights under top-k and then top-p sampling."""
+    """Return each row's likeliest words, and their weights under top-k and then top-p sampling."""
     top, words = logits.topk(min(TOP_K, logits.shape[1]))
     weights = top.softmax(dim=1)
     return weights * (weights.cumsum(dim=1) - weights < TOP_P), words
 
 
-def gate(text: str, candidates: Sequence[str], proxy: Proxy, most: int = MOST) -> list[str]:
-    """The first ``most`` candidates close to ``text`` that repeat neither it nor each other.
+def gate(text: str, candidates: Sequence[str], proxy: Proxy) -> list[str]:
+    """Keep the first 40 candidates close to ``text`` that repeat neither it nor each other.
 
     Close means a proxy cosine of at least 0.80, and a repeat is one of 0.995 or more.
     """
@@ -119,4 +119,4 @@ def gate(text: str, candidates: Sequence[str], proxy: Proxy, most: int = MOST) -
     for i in np.flatnonzero(vectors @ vectors[0] >= LEAST_COSINE):
         if (vectors[kept] @ vectors[i]).max() < DUPLICATE_COSINE:
             kept.append(int(i))
-    return [texts[i] for i in kept[1 : most + 1]]
+    return [texts[i] for i in kept[1 : LARGEST_CLOUD + 1]]

@@ -42,7 +42,7 @@ PROBE_LENGTHS = (1, 5)  # in words. They differ, so that a batch of the two is p
 
 
 def name_of(model: Any) -> str:
-    """What messages and reports call a model."""
+    """Return the name that messages and reports give to a model."""
     if isinstance(model, str | os.PathLike):
         return str(model)
     if isinstance(model, tuple) and model:
@@ -51,7 +51,7 @@ def name_of(model: Any) -> str:
 
 
 def load_classifier(source: Classifier, device: str) -> tuple[Any, Any]:
-    """The tokenizer and the frozen float32 model of a classifier. A loaded model is copied."""
+    """Return a classifier's tokenizer and frozen float32 model. A loaded model is copied."""
     usable(device)
     with loading(name_of(source)):
         if isinstance(source, str | os.PathLike):
@@ -72,12 +72,12 @@ def load_classifier(source: Classifier, device: str) -> tuple[Any, Any]:
 
 
 def run(model: Any, inputs: Any) -> Any:
-    """A model's own forward pass on what its tokenizer gave."""
+    """Run a model's own forward pass on its tokenizer's output."""
     return model(**inputs.to(model.device), return_dict=True)
 
 
 def read_tokenizer(name: str | os.PathLike) -> Any:
-    """The tokenizer in a folder or on the Hub."""
+    """Return the tokenizer in a folder or on the Hub."""
     try:
         tokenizer = from_pretrained(transformers.AutoTokenizer, name)
     except Exception as error:  # a missing file can raise nearly anything
@@ -134,12 +134,12 @@ def _check_weights(model: Any, report: dict[str, Any]) -> None:
 
 
 def _saved_as(config: Any) -> str:
-    """The name of the class that saved a model, if its configuration gives one."""
+    """Return the name of the class that saved a model, if its configuration gives one."""
     return config.architectures[0] if config.architectures else ""
 
 
 def _copy_classifier(source: Any) -> tuple[Any, Any]:
-    """Our own copies of a loaded model and its tokenizer, so that the caller's stay as they are."""
+    """Copy a loaded model and its tokenizer, so that the caller's stay as they are."""
     match source:
         case (transformers.PreTrainedModel() as model, tokenizer):
             pass
@@ -167,7 +167,7 @@ def _copy_classifier(source: Any) -> tuple[Any, Any]:
 
 
 def _tokenizer_beside(model: Any) -> Any:
-    """The tokenizer in the place that a model was loaded from."""
+    """Return the tokenizer in the place that a model was loaded from."""
     advice = "give the pair (model, tokenizer)"
     if not model.name_or_path:
         raise ValueError(f"it does not say where its tokenizer is: {advice}")
@@ -178,7 +178,7 @@ def _tokenizer_beside(model: Any) -> Any:
 
 
 def is_multi_label(config: Any) -> bool:
-    """Whether a model's configuration says that a text can have several labels."""
+    """Return whether a model's configuration says that a text can have several labels."""
     return config.problem_type == "multi_label_classification" or "MultiLabel" in _saved_as(config)
 
 
@@ -196,7 +196,7 @@ def check_task(config: Any) -> None:
 
 
 def class_names(config: Any) -> tuple[str, ...]:
-    """The name of each class, in lower case."""
+    """Return the name of each class, in lower case."""
     numbers = range(config.num_labels)
     if set(config.id2label) != set(numbers):
         raise ValueError(f"its id2label must number the classes from 0 to {numbers[-1]}")
@@ -208,7 +208,7 @@ def class_names(config: Any) -> tuple[str, ...]:
 
 
 def load_sentence_transformer(source: Embedder, device: str) -> Any:
-    """A frozen sentence-transformers model in float32. One that is already loaded is copied."""
+    """Return a frozen sentence-transformers model in float32. A loaded model is copied."""
     from sentence_transformers import SentenceTransformer  # takes seconds
 
     if isinstance(source, str | os.PathLike):
@@ -233,7 +233,7 @@ def load_sentence_transformer(source: Embedder, device: str) -> Any:
 
 
 def _read_sentence_transformer(source: str, device: str) -> Any:
-    """The library draws missing or misshapen weights at random, and does not report them."""
+    """Load a proxy, and refuse it if the library silently drew missing weights at random."""
     from sentence_transformers import SentenceTransformer
 
     options = {
@@ -266,7 +266,7 @@ def _check_vocabulary(tokenizer: Any, model: Any) -> None:
 
 
 def token_limit(tokenizer: Any, model: Any) -> int:
-    """The most tokens that a model reads."""
+    """Return the most tokens that a model reads."""
     positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     if positions is None or positions < 0:  # XLNet writes "no limit" as -1
         positions = UNLIMITED
@@ -279,7 +279,7 @@ def token_limit(tokenizer: Any, model: Any) -> int:
 
 
 def model_key(model: Any, tokenizer: Any) -> list[Any]:
-    """All that decides a model's output for a text. Where it was loaded from is no part of that."""
+    """List all that decides a model's output, which leaves out where it was loaded from."""
     settings = model.config.to_dict()
     settings.pop("_name_or_path", None)
     return [model, json.dumps(settings, sort_keys=True, default=str), _tokenizer_key(tokenizer)]
@@ -305,7 +305,7 @@ def _tokenizer_key(tokenizer: Any) -> list[Any]:
 
 
 def probe_texts(tokenizer: Any) -> list[str]:
-    """A short text and a longer one, in the tokenizer's own words, whatever their language."""
+    """Return a short and a longer text to try a model on, in its tokenizer's own words."""
     words = _known_words(tokenizer)
     if len(words) < 2:
         raise ValueError(
@@ -316,7 +316,7 @@ def probe_texts(tokenizer: Any) -> list[str]:
 
 
 def _known_words(tokenizer: Any) -> list[str]:
-    """Words of the vocabulary that the tokenizer can read back, those of fewest tokens first."""
+    """List words that the tokenizer can read back, with those of fewest tokens first."""
     special = set(tokenizer.all_special_ids)  # the unknown token is one of them
     stride = max(tokenizer.vocab_size // PROBED_TOKENS, 1)
     lengths = {}

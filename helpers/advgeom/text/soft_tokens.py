@@ -59,15 +59,15 @@ class SoftTokens:
         self._centred -= self._mean
 
     def cache_key(self) -> list[Any]:
-        """What a stored chart depends on."""
+        """Return what a stored chart depends on."""
         return [self.target, self.proxy, self.tau]
 
     def chart(self, text: str, q: int = 32, seed: int = 0) -> Chart:
-        """The chart along q random directions, with the law that an orthonormal Gaussian G has."""
+        """Draw the chart along q random directions, distributed as for an orthonormal G."""
         return self._chart(*self.tangents(text, q, seed))
 
     def flip_budget(self, text: str, q: int = 32, seed: int = 0, ridge: float = RIDGE) -> float:
-        """Z in that chart, against the easiest rival, without the target's Jacobian.
+        """Return Z in :meth:`chart`, against the easiest rival, without the target's Jacobian.
 
         Only the logits' slopes matter, and they take one reverse pass for each rival.
         """
@@ -83,7 +83,7 @@ class SoftTokens:
             return pencil.multiclass_budget(logits, np.eye(classes), np.zeros(classes))
 
     def chart_along(self, text: str, G: ArrayLike) -> Chart:
-        """The chart for a given matrix G, LV × q."""
+        """Return the chart for a given matrix G, LV × q."""
         ids, base, mu = self._blur(text)
         L = len(ids)
         V = self._V
@@ -92,7 +92,7 @@ class SoftTokens:
         return self._chart(base, self._epsilon * (self._mix(g) + along_mu[:, :, None] * mu))
 
     def embed_along(self, text: str, shift: ArrayLike, steps: ArrayLike) -> tuple[Floats, Floats]:
-        """Both models' embeddings, not linearised, with each step times ``shift`` added to ℓ.
+        """Return both models' true embeddings, with each step times ``shift`` added to ℓ.
 
         ``shift`` has LV entries, such as Gu.
         """
@@ -109,7 +109,7 @@ class SoftTokens:
         return np.array(in_target, dtype=np.float64), np.array(in_proxy, dtype=np.float64)
 
     def tangents(self, text: str, q: int = 32, seed: int = 0) -> tuple[Floats, Floats]:
-        """The blurred token embeddings (L × h) and their derivatives (q × L × h).
+        """Return the blurred token embeddings (L × h) and their derivatives (q × L × h).
 
         The last axis holds the target's coordinates, then the proxy's.
         """
@@ -144,7 +144,7 @@ class SoftTokens:
         return (vectors * np.sqrt(values.clip(min=0))).T[-(self._V - 1) :]
 
     def _blur(self, text: str) -> tuple[list[int], Floats, Floats]:
-        """The tokens, their blurred embeddings, and μ for each."""
+        """Return the tokens, their blurred embeddings, and μ for each."""
         ids = list(self.target.token_ids(text))
         if ids != list(self.proxy.token_ids(text)):
             raise ValueError(f"the two models split {text[:30]!r} differently: use cloud_chart")
@@ -152,19 +152,19 @@ class SoftTokens:
         return ids, self._mean - self._a * mu, mu
 
     def _blurred_along(self, ids: list[int], shift: Floats, steps: Floats) -> Iterator[Floats]:
-        """The blurred token embeddings at each step, through the real softmax."""
+        """Return the blurred token embeddings at each step, through the real softmax."""
         for start in range(0, len(steps), STEPS_AT_ONCE):
             logits = steps[start : start + STEPS_AT_ONCE, None, None] * shift
             logits[:, range(len(ids)), ids] += self.tau
             yield from self._mix(scipy.special.softmax(logits, axis=2)) + self._mean
 
     def _mix(self, weights: Floats) -> Floats:
-        """n × L × V weights times E_c. As one product, it reads the large table only once."""
+        """Multiply n × L × V weights by E_c in one product, which reads the large table once."""
         n, L, V = weights.shape
         return (weights.reshape(n * L, V) @ self._centred).reshape(n, L, -1)
 
     def _split(self, stacked: Any) -> tuple[Any, Any]:
-        """The target's coordinates and the proxy's."""
+        """Split the last axis into the target's coordinates and the proxy's."""
         width = self.target.table.embedding_dim
         return stacked[..., :width], stacked[..., width:]
 

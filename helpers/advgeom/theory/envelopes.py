@@ -20,7 +20,7 @@ RANK_ROUNDING = 1e-9  # in floats (1 − 0.7) · 10 is just above 3, and must no
 
 
 def product_distance(spatial: ArrayLike, semantic: ArrayLike, p: float = math.inf) -> Floats:
-    """The ℓ_p combination of two distances (equations 8 and 9). The paper uses p = ∞."""
+    """Return the ℓ_p combination of two distances (equations 8 and 9). The paper uses p = ∞."""
     spatial = check.lengths("spatial", spatial)
     semantic = check.lengths("semantic", semantic)
     if semantic.shape != spatial.shape:
@@ -34,13 +34,16 @@ def product_distance(spatial: ArrayLike, semantic: ArrayLike, p: float = math.in
 
 
 def radius_envelope(median: float, d: int, K: int, delta: float = 0.05) -> float:
-    """Equation (5), as printed; twice this is Theorem 6. It needs Gaussian-like tails."""
+    """Return equation (5)'s bound on a neighbourhood's radius, as printed.
+
+    Theorem 6's bound on the diameter is twice this. Both need distances with Gaussian-like tails.
+    """
     spread = deviations(K, delta) / math.sqrt(check.integer("d", d))
     return check.number("median", median, 0) * (1 + spread)
 
 
 def calibrated_radius(radii: ArrayLike, delta: float = 0.05) -> float:
-    """The repair of equation (5): a new exchangeable query exceeds this with probability ≤ δ.
+    """Return a radius that a new exchangeable query exceeds with chance ≤ δ, to repair (5).
 
     It is an order statistic of other queries' ``radii``, and infinite if they are too few.
     """
@@ -51,13 +54,19 @@ def calibrated_radius(radii: ArrayLike, delta: float = 0.05) -> float:
 
 
 def drift_envelope(d: int, sigma: float, epsilon: float, delta: float = 0.05) -> float:
-    """Equation (22): under Assumption 2, an attack moves the embedding further with chance ≤ δ."""
+    """Return equation (22)'s bound on how far an attack moves the embedding.
+
+    Under Assumption 2, it is exceeded with probability at most δ.
+    """
     size = check.number("sigma", sigma, 0) * check.number("epsilon", epsilon, 0)
     return size * math.sqrt(check.integer("d", d) / check.probability("delta", delta))
 
 
 def attacked_diameter(radius: float, shift: float) -> float:
-    """The repair of equation (33): from the clean K-NN *radius* and the query's displacement."""
+    """Return a bound on an attacked neighbourhood's diameter, which repairs equation (33).
+
+    It comes from the clean neighbourhood's ``radius`` and from the query's displacement, ``shift``.
+    """
     return 2 * (check.number("radius", radius, 0) + check.number("shift", shift, 0))
 
 
@@ -70,7 +79,7 @@ def key_envelope(
     form: Form = "repaired",
     units: Units = "pixels",
 ) -> float:
-    """A bound on a neighbourhood's diameter in P, from the ``farthest`` reference's distance.
+    """Bound a neighbourhood's diameter in P, from the ``farthest`` reference's distance.
 
     ``form`` is "printed" (Theorem 8), "proved" (Corollary 5, where its proof ends) or "repaired"
     (true for every key and every query). The paper's constant C_k is twice the largest prime gap.
@@ -86,7 +95,10 @@ def key_envelope(
 
 
 def deviations(K: int, delta: float = 0.05) -> float:
-    """B = √(2 ln K) + √(2 ln(2/δ)): K Gaussians stay within B deviations, but with chance δ."""
+    """Return B = √(2 ln K) + √(2 ln(2/δ)).
+
+    K Gaussians all stay within B standard deviations, with probability at least 1 − δ.
+    """
     K = check.integer("K", K, 2)
     delta = check.probability("delta", delta)
     return math.sqrt(2 * math.log(K)) + math.sqrt(2 * math.log(2 / delta))

@@ -13,7 +13,7 @@ from advgeom.theory.pencil import Pencil
 def multiclass_margin(
     pencil: Pencil, z: ArrayLike, label: int, W: ArrayLike, b: ArrayLike, eta: float
 ) -> float:
-    """The least logit gap of class ``label`` after the worst linearised attack on each rival."""
+    """Return the least logit gap of class ``label`` after the worst attack toward each rival."""
     root = pencil.root
     z = check.array("z", z, pencil.d)
     W = check.array("W", W, None, pencil.d)
@@ -26,7 +26,7 @@ def multiclass_margin(
 
 
 def nonlinear_budget(pencil: Pencil, score: float, gradient: ArrayLike) -> float:
-    """The first-order flip budget of a smooth head g, from g(z) and ∇g(z)."""
+    """Return the first-order flip budget of a smooth head g, from g(z) and ∇g(z)."""
     gradient = check.array("gradient", gradient, pencil.d)
     score = check.number("score", score)
     if not gradient.any():
@@ -35,7 +35,7 @@ def nonlinear_budget(pencil: Pencil, score: float, gradient: ArrayLike) -> float
 
 
 def union_budget(pencil: Pencil, z: ArrayLike, W: ArrayLike, b: ArrayLike) -> float:
-    """The budget at which any one of several binary readouts, the rows of ``W``, can be flipped."""
+    """Return the least budget that flips any of several binary readouts, the rows of ``W``."""
     z = check.array("z", z, pencil.d)
     W = check.array("W", W, None, pencil.d)
     scores = W @ z + check.array("b", b, len(W))
@@ -43,12 +43,12 @@ def union_budget(pencil: Pencil, z: ArrayLike, W: ArrayLike, b: ArrayLike) -> fl
 
 
 def vc_of_union(v: int, k: int) -> int:
-    """A bound on the VC dimension of unions of k sets from a class of VC dimension v."""
+    """Return a bound on the VC dimension of unions of k sets from a class of dimension v."""
     return math.floor(2 * check.integer("v", v) * check.integer("k", k) * math.log2(3 * k))
 
 
 def fragility_threshold(Z: ArrayLike, miss: float, delta: float = 0.05) -> float:
-    """A threshold t such that the rule "fragile if Z ≤ t" misses at most a share ``miss``.
+    """Return a threshold t such that the rule "fragile if Z ≤ t" misses at most a share ``miss``.
 
     ``Z`` holds the flip budgets of independent texts known to be fragile. The guarantee holds with
     probability 1 − δ over them. If they are too few to give one, the threshold is infinite.

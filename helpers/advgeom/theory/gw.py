@@ -110,7 +110,7 @@ def entropic_gw(
 def _solve(
     C1: Floats, C2: Floats, p: Floats, q: Floats, epsilon: float, start: Floats, max_iter: int
 ) -> tuple[Floats, np.ndarray]:
-    """The plans of a batch, and whether each has converged."""
+    """Return the plans of a batch, and whether each has converged."""
     plan = np.broadcast_to(start, (*p.shape, q.shape[1])).copy()
     todo = np.arange(len(plan))
     for _ in range(max_iter):
@@ -131,7 +131,7 @@ def _solve(
 
 
 def _energy(C1: Floats, C2: Floats, plan: Floats) -> Floats:
-    """The sum over four indices, with its square multiplied out."""
+    """Return each plan's GW energy, by multiplying out the square in its sum over four indices."""
     rows, columns = plan.sum(axis=2), plan.sum(axis=1)
     first = np.einsum("bi,bik,bk->b", rows, C1**2, rows)
     second = np.einsum("bj,bjl,bl->b", columns, C2**2, columns)
@@ -140,7 +140,7 @@ def _energy(C1: Floats, C2: Floats, plan: Floats) -> Floats:
 
 
 def _kl(plan: Floats) -> Floats:
-    """The KL divergence of each plan from the product of its marginals."""
+    """Return the KL divergence of each plan from the product of its marginals."""
     rows, columns = plan.sum(axis=2), plan.sum(axis=1)
     kl = entr(rows).sum(axis=1) + entr(columns).sum(axis=1) - entr(plan).sum(axis=(1, 2))
     return np.maximum(kl, 0)
@@ -159,7 +159,7 @@ def _weights(name: str, value: ArrayLike | None, length: int) -> Floats:
 
 
 def _entropic_plan(cost: Floats, p: Floats, q: Floats) -> Floats:
-    """The couplings T of ``p`` and ``q`` that minimise ⟨cost, T⟩ + KL(T ‖ p ⊗ q).
+    """Return the couplings T of ``p`` and ``q`` that minimise ⟨cost, T⟩ + KL(T ‖ p ⊗ q).
 
     Shapes are (batch, n, m), (batch, n) and (batch, m). Sinkhorn's iteration is quick on mild
     costs but stalls or underflows on steep ones, which go to Newton's method in the log domain.
@@ -172,7 +172,7 @@ def _entropic_plan(cost: Floats, p: Floats, q: Floats) -> Floats:
 
 
 def _sinkhorn(cost: Floats, p: Floats, q: Floats) -> tuple[Floats, np.ndarray]:
-    """The plans that a few of Sinkhorn's steps find, and a mask that says which those are."""
+    """Return the plans that a few of Sinkhorn's steps find, and a mask of the solved problems."""
     plan = np.empty_like(cost)
     solved = np.zeros(len(cost), dtype=bool)
     todo = np.flatnonzero(cost.max(axis=(1, 2)) < MILD_COST)
@@ -245,6 +245,6 @@ def _balance(state: Floats, log_p: Floats, log_q: Floats) -> Floats:
 
 
 def _logsumexp(x: Floats, axis: int) -> Floats:
-    """Several times quicker than SciPy's on small arrays."""
+    """Return log Σ exp(x), several times faster than SciPy does on small arrays."""
     top = x.max(axis=axis, keepdims=True)
     return top + np.log(np.exp(x - top).sum(axis=axis, keepdims=True))

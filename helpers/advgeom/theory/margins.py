@@ -1,11 +1,4 @@
-"""The attackability-adjusted margin, and bounds on the robust risk (paper 1, section 6).
-
-A sample is given as embeddings ``z`` (n × d), ``roots`` (n × d × q, each a
-:attr:`~advgeom.Pencil.root`) and labels ``y`` of ±1. Here ``w`` is not scaled to unit length.
-
-Each ``*_term`` is what must be added to the sample's ρ-margin error to bound the robust risk of
-every readout in the class, with probability 1 − δ. The class and ρ are fixed before sampling.
-"""
+"""The attackability-adjusted margin, and bounds on the robust risk (paper 1, section 6)."""
 
 import math
 from dataclasses import dataclass
@@ -27,7 +20,17 @@ Route = Literal["hoeffding", "paper"]
 def adjusted_margin(
     z: ArrayLike, roots: ArrayLike, y: ArrayLike, w: ArrayLike, b: float, eta: float
 ) -> Floats:
-    """Equation (6.1), y(wᵀz + b) − η√(wᵀSw): the margin left after the worst linearised attack."""
+    """Return each text's margin after the worst linearised attack (equation 6.1).
+
+    It is y(wᵀz + b) − η√(wᵀSw), and is positive if the text stays correctly classified.
+
+    Args:
+        z: The embeddings, n × d.
+        roots: Each text's :attr:`~advgeom.Pencil.root`, n × d × q.
+        y: The n labels, each −1 or +1.
+        w, b: The readout's d weights and its bias. ``w`` is not scaled to unit length.
+        eta: The attacker's budget η.
+    """
     z, roots, y = _sample(z, roots, y)
     w = check.array("w", w, z.shape[1])
     b = check.number("b", b)
@@ -36,16 +39,20 @@ def adjusted_margin(
 
 
 def robust_risk(margins: ArrayLike, rho: float = 0.0) -> float:
-    """The share of adjusted margins that are at most ``rho`` (equations 6.2 and 6.3)."""
+    """Return the share of the adjusted ``margins`` that are at most ``rho``.
+
+    At ρ = 0 this is the robust risk (equation 6.2), and above 0 the ρ-margin error (equation 6.3).
+    """
     return float(np.mean(check.array("margins", margins, None) <= check.number("rho", rho, 0)))
 
 
 def fit_readout(
     z: ArrayLike, roots: ArrayLike, y: ArrayLike, eta: float, penalty: float = 0.01
 ) -> tuple[Floats, float]:
-    """The (w, b) that minimise the mean logistic loss of the adjusted margin, plus penalty·‖w‖²/2.
+    """Return the readout (w, b) that minimises the mean logistic loss of the adjusted margin.
 
-    The problem is convex. With ``eta=0`` it is ordinary logistic regression.
+    The loss has the further term ``penalty`` · ‖w‖²/2, and the other arguments are those of
+    :func:`adjusted_margin`. The problem is convex. With ``eta=0`` it is logistic regression.
     """
     z, roots, y = _sample(z, roots, y)
     eta = check.number("eta", eta, 0)
@@ -87,9 +94,15 @@ def _sample(z: ArrayLike, roots: ArrayLike, y: ArrayLike) -> tuple[Floats, Float
 
 
 def fat_shattering_term(fat: int, n: int, delta: float = 0.05) -> float:
-    """Theorem 6.1, for a class whose fat-shattering dimension at scale ρ/8 is ``fat``.
+    """Return what Theorem 6.1 adds to the ρ-margin error to bound the robust risk.
 
-    Its ρ/2-cover on 2n points has at most 2(128n)^(fat · log₂(32en/fat)) members.
+    It solves 2N · exp(−nε²/8) = δ for ε, where N = 2(128n)^(fat · log₂(32en/fat)) bounds the size
+    of a ρ/2-cover of the class on 2n points.
+
+    Args:
+        fat: The class's fat-shattering dimension at scale ρ/8.
+        n: The number of independent texts.
+        delta: The probability δ with which the bound may fail.
     """
     n = check.integer("n", n)
     delta = check.probability("delta", delta)
@@ -100,7 +113,15 @@ def fat_shattering_term(fat: int, n: int, delta: float = 0.05) -> float:
 
 @dataclass(frozen=True)
 class ReadoutClass:
-    """The readouts with ‖w‖ ≤ W and abs(b) ≤ B0, under attack with budget ``eta``."""
+    """The readouts with ‖w‖ ≤ ``W`` and abs(b) ≤ ``B0``, under attack with the budget ``eta``.
+
+    Each ``*_term`` method returns what must be added to a sample's ρ-margin error to bound the
+    robust risk of all these readouts at once. The class and ρ must be fixed before sampling.
+
+    In the methods, ``d`` is the size of the embedding, ``R`` and ``Lambda`` bound ‖z‖ and λ* for
+    every text, ``n`` is the number of independent texts, and a bound fails with probability at most
+    ``delta``.
+    """
 
     W: float
     B0: float
@@ -111,15 +132,18 @@ class ReadoutClass:
             object.__setattr__(self, name, check.number(name, value, 0))  # it is frozen
 
     def lipschitz(self, R: float, Lambda: float) -> float:
-        """How fast the adjusted margin changes with w, where ‖z‖ ≤ R and λ* ≤ Λ."""
+        """Return R + η√Λ, the most that the adjusted margin changes for a unit change in w."""
         return check.number("R", R, 0) + self.eta * math.sqrt(check.number("Lambda", Lambda, 0))
 
     def largest_margin(self, R: float, Lambda: float) -> float:
-        """Equation (6.7): no adjusted margin is larger than this in size."""
+        """Return W(R + η√Λ) + B0, which no adjusted margin exceeds in size (equation 6.7)."""
         return self.W * self.lipschitz(R, Lambda) + self.B0
 
     def log_cover(self, d: int, R: float, Lambda: float, epsilon: float) -> float:
-        """Proposition 6.2: the log of how many readouts approximate all others within ε."""
+        """Return the log of how many readouts approximate all the adjusted margins within ε.
+
+        By Proposition 6.2 it is d ln(1 + 4W(R + η√Λ)/ε) + ln(1 + 4B0/ε).
+        """
         d = check.integer("d", d)
         epsilon = check.positive("epsilon", epsilon)
         spread = self.W * self.lipschitz(R, Lambda)
@@ -137,8 +161,9 @@ class ReadoutClass:
         beta: float = 0.0,
         route: Route = "hoeffding",
     ) -> float:
-        """Corollary 6.3, or Corollary 6.6 if λ* may exceed Λ with probability ``beta``.
+        """Return Corollary 6.3's term √(ln(N/δ) / 2n), where N readouts form a ρ/2-cover.
 
+        If λ* may exceed Λ with probability ``beta``, that is added, as in Corollary 6.6.
         ``route="paper"`` follows the paper's proof. The default applies Hoeffding's inequality to
         each member of the cover, and is about four times smaller.
         """
@@ -152,9 +177,11 @@ class ReadoutClass:
         return beta + math.sqrt((log_cover + math.log(1 / delta)) / (2 * n))
 
     def rademacher_bound(self, norms: ArrayLike, traces: ArrayLike, n: int | None = None) -> float:
-        """Equation (6.9), from each input's ‖z‖ and tr S. The constants are 1 and √(π/2).
+        """Return equation (6.9)'s bound on the Rademacher complexity of the adjusted margins.
 
-        ``n`` extrapolates to a sample of that size with the same averages.
+        It is (√(W² + B0²) · √(mean ‖z‖² + 1) + √(π/2) · ηW · √(mean tr S)) / √n. ``norms`` and
+        ``traces`` hold each text's ‖z‖ and tr S. ``n`` extrapolates to a sample of that size with
+        the same averages.
         """
         norms = check.lengths("norms", norms, None)
         traces = check.lengths("traces", traces, len(norms))
@@ -171,7 +198,10 @@ class ReadoutClass:
         delta: float = 0.05,
         n: int | None = None,
     ) -> float:
-        """Theorem 6.4, with the constants of the ramp loss and of McDiarmid's inequality."""
+        """Return Theorem 6.4's term, 2 · :meth:`rademacher_bound` / ρ + 3√(ln(2/δ) / 2n).
+
+        The constants are those of the ramp loss and of McDiarmid's inequality.
+        """
         complexity = 2 * self.rademacher_bound(norms, traces, n) / check.positive("rho", rho)
         n = len(check.lengths("norms", norms)) if n is None else check.integer("n", n)
         confidence = math.log(2 / check.probability("delta", delta)) / (2 * n)
@@ -179,5 +209,5 @@ class ReadoutClass:
 
 
 def _by_symmetrisation(log_cover: float, n: int, delta: float) -> float:
-    """The ε that solves 2 · cover · exp(−nε²/8) = δ (the paper's appendix A.13)."""
+    """Return the ε that solves 2 · cover · exp(−nε²/8) = δ (the paper's appendix A.13)."""
     return math.sqrt(8 * (log_cover + math.log(2 / delta)) / n)

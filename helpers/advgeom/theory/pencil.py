@@ -62,7 +62,7 @@ class Pencil:
 
     @classmethod
     def with_relative_ridge(cls, J_M: ArrayLike, J_P: ArrayLike, ridge: float = 1e-3) -> Self:
-        """The pencil with ν = ridge · tr(J_PᵀJ_P) / q, as in the paper's section 8.1."""
+        """Return the pencil with ν = ridge · tr(J_PᵀJ_P) / q, as in the paper's section 8.1."""
         J_P = check.array("J_P", J_P, None, None)
         if not _is_moderate(J_P, LARGEST_ROOT):
             raise ValueError("J_P is so large or so small that ν is beyond float64: rescale it")
@@ -118,14 +118,14 @@ class Pencil:
         return np.inf if self._unbounded.size else float(np.sum(self._whitened**2))
 
     def sigma(self, w: ArrayLike) -> float:
-        """Σ_w = wᵀSw, with ``w`` scaled to unit length."""
+        """Return Σ_w = wᵀSw, with ``w`` scaled to unit length."""
         w, _ = self._unit(w)
         if _norm(w @ self._on_kernel) > self._noise:
             return np.inf
         return float(np.sum((w @ self._whitened) ** 2))
 
     def flip_budget(self, z: ArrayLike, w: ArrayLike, b: float) -> float:
-        """Z = γ / √Σ_w, the proxy budget at which the linearised score wᵀz + b reaches zero."""
+        """Return Z = γ / √Σ_w, the budget at which the linearised score wᵀz + b reaches zero."""
         margin = abs(self._score(z, w, b))
         sigma = self.sigma(w)
         if sigma == 0:
@@ -133,7 +133,7 @@ class Pencil:
         return float(margin / np.sqrt(sigma))
 
     def flip_direction(self, z: ArrayLike, w: ArrayLike, b: float) -> Floats:
-        """The fastest way to the boundary, with uᵀBu = 1: equation (3.6) at η = 1.
+        """Return the fastest way to the boundary, with uᵀBu = 1: equation (3.6) at η = 1.
 
         It is zero where Σ_w = 0, and a unit vector of ker B where Σ_w is infinite.
         """
@@ -153,7 +153,7 @@ class Pencil:
         b: ArrayLike,
         rival: Rival = "easiest",
     ) -> float:
-        """The budget at which the linearised argmax of the logits Wz + b changes.
+        """Return the budget at which the linearised argmax of the logits Wz + b changes.
 
         ``rival="closest"`` is the paper's rule (section 8.1): only the runner-up class is
         considered. That can overstate the budget by any factor.
@@ -175,7 +175,7 @@ class Pencil:
         return min(map(against, rivals))
 
     def _unit(self, w: ArrayLike) -> tuple[Floats, float]:
-        """``w`` scaled to unit length, and the length that it had."""
+        """Return ``w`` scaled to unit length, and the length that it had."""
         w = check.array("w", w, self.d)
         length = float(np.hypot.reduce(w, initial=0.0))
         if length == 0:
@@ -183,7 +183,7 @@ class Pencil:
         return w / length, length
 
     def _score(self, z: ArrayLike, w: ArrayLike, b: float) -> float:
-        """The signed distance from ``z`` to the decision boundary."""
+        """Return the signed distance from ``z`` to the decision boundary."""
         w = check.array("w", w, self.d)
         z = check.array("z", z, self.d)
         b = check.number("b", b)
@@ -199,12 +199,12 @@ def _jacobian(name: str, value: ArrayLike, q: int | None = None) -> Floats:
 
 
 def _is_moderate(values: Floats, limit: float) -> bool:
-    """Whether all are zero, or the largest in size lies between 1 / ``limit`` and ``limit``."""
+    """Return whether all are zero, or the largest in size is from 1 / ``limit`` to ``limit``."""
     largest = abs(values).max(initial=0)
     return largest == 0 or 1 / limit <= largest <= limit
 
 
 def _norm(values: Floats) -> float:
-    """The Euclidean norm of all the entries, whose own squares might overflow or vanish."""
+    """Return the Euclidean norm of all the entries, whose own squares might overflow or vanish."""
     largest = abs(values).max(initial=0) or 1
     return float(largest * np.linalg.norm(values / largest))

@@ -17,10 +17,14 @@ MAX_SAMPLES = 2**200  # where the search for a sample size gives up
 
 
 def attackability(Z: ArrayLike, eta: ArrayLike) -> Floats:
-    """The share of flip budgets ``Z`` strictly below each budget ``eta`` (equation 4.6).
+    """Return the share of texts that can be flipped at each budget (equation 4.6).
 
-    ``Z`` may be the audit's column ``flip_budget``. Its rows without a budget are left out, as in
-    the audit's report, and a warning counts them.
+    This is the attackability curve, 𝒜(η) = P(Z < η), on a sample.
+
+    Args:
+        Z: The n flip budgets, which may be infinite. In the audit's column ``flip_budget``, rows
+            without a budget are left out, as in the audit's report, and a warning counts them.
+        eta: The budgets η, of any shape. The result has the same shape.
 
     >>> attackability([0.1, 0.2, np.inf, 0.4], [0.2, 1])
     array([0.25, 0.75])
@@ -30,12 +34,20 @@ def attackability(Z: ArrayLike, eta: ArrayLike) -> Floats:
 
 
 def dkw_halfwidth(n: int, delta: float = 0.05) -> float:
-    """Theorem 4.4: the curve's largest error over all budgets, with probability 1 − δ."""
+    """Return √(ln(2/δ) / 2n), the half-width of the curve's confidence band (Theorem 4.4).
+
+    For one fixed readout and ``n`` independent texts, the sample's attackability is within this
+    distance of the population's at all budgets at once, with probability 1 − ``delta``.
+    """
     return math.sqrt(math.log(2 / check.probability("delta", delta)) / (2 * check.integer("n", n)))
 
 
 def dkw_band(Z: ArrayLike, eta: ArrayLike, delta: float = 0.05) -> tuple[Floats, Floats]:
-    """The lower and upper edge of the confidence band around :func:`attackability`."""
+    """Return the lower and the upper edge of the confidence band of Theorem 4.4.
+
+    They are :func:`attackability` of ``Z`` and ``eta``, less and plus :func:`dkw_halfwidth` at
+    ``delta``, and clipped to [0, 1].
+    """
     Z = check.budgets("Z", Z)
     curve = attackability(Z, eta)
     halfwidth = dkw_halfwidth(len(Z), delta)
@@ -43,10 +55,17 @@ def dkw_band(Z: ArrayLike, eta: ArrayLike, delta: float = 0.05) -> tuple[Floats,
 
 
 def quantile_overlay(margins: ArrayLike, indices: ArrayLike, eta: ArrayLike, beta: float) -> Floats:
-    """The bound P(γ < η√Λ) + β on the curve, with Λ the 1 − β quantile of ``indices``.
+    """Return the upper bound P(γ < η√Λ) + β on the attackability at each budget.
 
-    With λ* as the index this is Theorem 4.2, and with Σ_w it is Remark 4.3. The quantile is a
-    sample value: an interpolated one can leave more than a share β of the sample above it.
+    The bound treats the share β of texts with the largest index as flipped, and gives all the
+    others the index Λ, which is the 1 − β quantile. That quantile is a sample value, because an
+    interpolated one can leave more than a share β of the sample above it.
+
+    Args:
+        margins: Each text's distance γ from the decision boundary.
+        indices: Each text's λ*, for Theorem 4.2, or its Σ_w, for Remark 4.3.
+        eta: The budgets η, of any shape.
+        beta: The share β, from 0 to 1.
     """
     margins = check.lengths("margins", margins, None)
     indices = check.lengths("indices", indices, len(margins), infinite=True)
@@ -60,7 +79,7 @@ def quantile_overlay(margins: ArrayLike, indices: ArrayLike, eta: ArrayLike, bet
 
 
 def feature_lift(z: ArrayLike, S: ArrayLike) -> Floats:
-    """Ψ(x) of equation (A.6): 1, z, and the upper triangles of zzᵀ and S."""
+    """Return Ψ(x) of equation (A.6), which holds 1, z, and the upper triangles of zzᵀ and S."""
     z = check.array("z", z, None)
     S = check.array("S", S, len(z), len(z))
     if abs(S - S.T).max() > check.INPUT_ROUNDING * abs(S).max():
@@ -70,7 +89,10 @@ def feature_lift(z: ArrayLike, S: ArrayLike) -> Floats:
 
 
 def lifted_readout(w: ArrayLike, b: float, eta: float) -> Floats:
-    """The vector whose product with Ψ(x) is (wᵀz + b)² − η²wᵀSw: negative where x is attackable."""
+    """Return the vector whose product with Ψ(x) is (wᵀz + b)² − η²wᵀSw.
+
+    That product is negative exactly where the text x can be flipped within the budget η.
+    """
     w = check.array("w", w, None)
     b = check.number("b", b)
     eta = check.number("eta", eta, 0)
@@ -80,17 +102,25 @@ def lifted_readout(w: ArrayLike, b: float, eta: float) -> Floats:
 
 
 def vc_by_lifting(d: int) -> int:
-    """Proposition 5.2: the length of Ψ for an embedding with d coordinates."""
+    """Return (d + 1)², a bound on the VC dimension of the attackable sets (Proposition 5.2).
+
+    Whether a text is attackable is a linear threshold on that many features, where ``d`` is the
+    size of the embedding.
+    """
     return (check.integer("d", d) + 1) ** 2
 
 
 def vc_by_degree(d: int) -> int:
-    """Proposition 5.3: Goldberg and Jerrum's bound for one quartic in d + 2 parameters."""
+    """Return 2(d + 2) log₂(32e), a bound on the VC dimension of the attackable sets.
+
+    This is Proposition 5.3. It applies Goldberg and Jerrum's bound to one quartic in d + 2
+    parameters, where ``d`` is the size of the embedding. The result is rounded down.
+    """
     return math.floor(2 * (check.integer("d", d) + 2) * math.log2(32 * math.e))
 
 
 def log_growth(v: int, m: int) -> float:
-    """Sauer's lemma: the log of the most labellings of m points at VC dimension v."""
+    """Return the log of Sauer's bound on the labellings of m points at VC dimension v."""
     v = check.integer("v", v)
     m = check.integer("m", m)
     everything = m * math.log(2)
@@ -98,14 +128,25 @@ def log_growth(v: int, m: int) -> float:
 
 
 def vc_deviation(v: int, n: int, delta: float = 0.05) -> float:
-    """Theorem 5.1 with its constant: the ε that solves 4 · growth(2n) · exp(−nε²/8) = δ."""
+    """Return the largest error of the attackability over all readouts and budgets (Theorem 5.1).
+
+    It is the ε that solves 4 · growth(2n) · exp(−nε²/8) = δ, and says nothing unless it is below 1.
+
+    Args:
+        v: The VC dimension, from :func:`vc_by_degree` or :func:`vc_by_lifting`.
+        n: The number of independent texts.
+        delta: The probability δ with which the bound may fail.
+    """
     n = check.integer("n", n)
     delta = check.probability("delta", delta)
     return math.sqrt(8 * (log_growth(v, 2 * n) + math.log(4 / delta)) / n)
 
 
 def samples_needed(bound: Callable[[int], float], level: float = 1.0) -> int:
-    """The least n with ``bound(n) < level``, for a bound that stays below once it is below."""
+    """Return the least sample size n for which ``bound(n) < level``.
+
+    ``bound`` is a function of n, which must stay below ``level`` once it has fallen below it.
+    """
     level = check.positive("level", level)
     low, high = 0, 1
     while not bound(high) < level:

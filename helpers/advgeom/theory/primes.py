@@ -21,7 +21,7 @@ FLOAT64_ROUNDING = 1e-15  # a few units in the last place of a pixel
 
 
 def primes(k: int) -> NDArray[np.int32]:
-    """The primes up to 10^k, in order."""
+    """Return the primes up to 10^k, in order."""
     return _sieve(10 ** check.integer("k", k, 1, MAX_K))
 
 
@@ -38,7 +38,7 @@ def _sieve(limit: int) -> NDArray[np.int32]:
 
 
 def scale(x: ArrayLike, k: int) -> NDArray[np.int32]:
-    """S_k(x) = ⌊10^k x⌋, for the number that each float stands for.
+    """Return S_k(x) = ⌊10^k x⌋, for the number that each float stands for.
 
     In floating point 0.29 · 100 is just under 29. So a float within rounding error of an 8-bit
     level v/255, or else of a grid point n/10^k, is read as exactly that fraction.
@@ -69,7 +69,7 @@ def scale(x: ArrayLike, k: int) -> NDArray[np.int32]:
 
 
 def bracket(n: ArrayLike, k: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """The primes that bits 0 and 1 round ``n`` to."""
+    """Return the primes that bits 0 and 1 round ``n`` to."""
     table = primes(k)
     n = _typed_array("n", n)
     if n.dtype.kind not in "iu":
@@ -82,7 +82,7 @@ def bracket(n: ArrayLike, k: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]
 
 
 def prime_quantize(x: ArrayLike, key: ArrayLike, k: int) -> Floats:
-    """T_k^(b)(x): round each pixel down (bit 0) or up (bit 1) to a prime over 10^k.
+    """Round each pixel down (bit 0) or up (bit 1) to a prime over 10^k. This is T_k^(b)(x).
 
     Args:
         x: Pixels, as floats in [0, 1] or as uint8. A perturbed pixel that overshoots is clipped.
@@ -111,7 +111,7 @@ def prime_quantize(x: ArrayLike, key: ArrayLike, k: int) -> Floats:
 
 
 def absorption_radius(x: ArrayLike, k: int) -> Floats:
-    """Definition 7: the distance from S_k(x) to the nearer prime around it, over 10^k.
+    """Return the distance from S_k(x) to the nearer prime, over 10^k (Definition 7).
 
     It is 0 where the definition does not apply: at a prime, and outside the range of the primes.
     A perturbation is sure to be absorbed only up to this radius *less one grid step*, 10^-k.
@@ -122,7 +122,7 @@ def absorption_radius(x: ArrayLike, k: int) -> Floats:
 
 
 def make_key(shape: int | tuple[int, ...], seed: int | None = None) -> NDArray[np.bool_]:
-    """Random key bits from ``secrets``. With a ``seed`` the key is repeatable and not secret."""
+    """Draw key bits from ``secrets``. With a ``seed`` the key is repeatable and not secret."""
     size = math.prod(check.integer("shape", length) for length in np.atleast_1d(shape))
     if seed is None:
         noise = secrets.token_bytes(size)
@@ -132,7 +132,8 @@ def make_key(shape: int | tuple[int, ...], seed: int | None = None) -> NDArray[n
 
 
 def _typed_array(name: str, value: ArrayLike) -> np.ndarray:
-    """A non-empty array that keeps its dtype, which says how its values are to be read."""
+    """Return a non-empty array that keeps its dtype, which says how its values are to be read."""
+    check.dense(name, value)
     if str(getattr(value, "dtype", "")).endswith("bfloat16"):
         raise ValueError(f"{name} is bfloat16, too coarse to quantize: pass uint8 or float32")
     try:
@@ -147,7 +148,7 @@ def _typed_array(name: str, value: ArrayLike) -> np.ndarray:
 
 
 def absorbing_interval(x: ArrayLike, key: ArrayLike, k: int) -> tuple[Floats, Floats]:
-    """The step that each pixel is on: T is unchanged exactly for low ≤ x + η < high.
+    """Return the step that each pixel is on: T is unchanged exactly for low ≤ x + η < high.
 
     The first and last steps are unbounded, since pixels are clipped.
     """
@@ -165,12 +166,12 @@ def absorbing_interval(x: ArrayLike, key: ArrayLike, k: int) -> tuple[Floats, Fl
 
 
 def safe_radius(x: ArrayLike, k: int) -> Floats:
-    """Proposition 1, repaired: a perturbation up to this size is absorbed under either bit."""
+    """Return the radius that is absorbed under either bit, which repairs Proposition 1."""
     return np.maximum(absorption_radius(x, k) - 1 / 10**k, 0)
 
 
 def crossing_budget(x: ArrayLike, k: int) -> Floats:
-    """Theorem 4, repaired: within this budget, some perturbation changes T under each bit.
+    """Return a budget within which T can be changed under each bit, to repair Theorem 4.
 
     It is the absorption radius plus one grid step, except toward the two ends of the range, where
     clamping leaves only one way to go.
@@ -185,18 +186,18 @@ def crossing_budget(x: ArrayLike, k: int) -> Floats:
 
 
 def largest_gap(k: int) -> int:
-    """The largest difference of consecutive primes up to 10^k."""
+    """Return the largest difference of consecutive primes up to 10^k."""
     return int(np.diff(primes(k)).max())
 
 
 def gap_envelope(k: int, C0: float = 42) -> float:
-    """G_k of Assumption 1. The default is the least whole C0 for which it is true."""
+    """Return G_k of Assumption 1. The default C0 is the least whole number that makes it true."""
     N = 10 ** check.integer("k", k, 2, sys.float_info.max_10_exp)
     return check.number("C0", C0, 0) + N / (25 * math.log(N) ** 2)
 
 
 def collision_probability(k: int, bit: int) -> float:
-    """The exact chance that two independent uniform pixels quantize to the same prime."""
+    """Return the exact chance that two independent uniform pixels quantize to the same prime."""
     table = primes(k)
     rounds_up = check.integer("bit", bit, 0, 1)
     steps = table[:-1] + 1 if rounds_up else table[1:]
@@ -205,6 +206,9 @@ def collision_probability(k: int, bit: int) -> float:
 
 
 def log10_collision_bound(k: int, d: int, density: float = 1.0) -> float:
-    """Lemma 2 with the true largest gap: log₁₀ of (Λ²G/10^k)^d, for pixel densities up to Λ."""
+    """Return log₁₀ of (Λ²G/10^k)^d, Lemma 2's bound on the chance that two images collide.
+
+    G is the true largest prime gap, and no pixel's density exceeds Λ = ``density``.
+    """
     per_pixel = check.number("density", density, 1) ** 2 * largest_gap(check.integer("k", k, 2))
     return check.integer("d", d) * math.log10(per_pixel / 10**k)

@@ -24,12 +24,19 @@ ROUNDING = 1e-9  # so that a density that integrates to exactly 1 is accepted
 
 
 def finite_displacement(score: float, scores: ArrayLike, distances: ArrayLike, eta: float) -> float:
-    """D^fin: the largest move toward the boundary among candidates within budget, or 0.
+    """Return D^fin, the largest move toward the boundary by a candidate within budget, or 0.
 
-    ``scores`` and ``distances`` are the candidates' true scores and proxy distances.
+    The search reaches the boundary if this is at least abs(score) (Definition 7.1).
+
+    Args:
+        score: The original text's signed score, wᵀz + b.
+        scores, distances: The K candidates' true scores, and their proxy distances from the text.
+        eta: The budget η.
     """
     score = check.number("score", score)
     eta = check.number("eta", eta, 0)
+    check.dense("scores", scores)
+    check.dense("distances", distances)
     if all(isinstance(x, Sized) and len(x) == 0 for x in (scores, distances)):
         return 0.0  # a search may find no candidate
     scores = check.array("scores", scores, None)
@@ -41,7 +48,15 @@ def finite_displacement(score: float, scores: ArrayLike, distances: ArrayLike, e
 def linear_displacement(
     score: float, gradient: ArrayLike, candidates: ArrayLike, J_P: ArrayLike, eta: float
 ) -> float:
-    """D^lin: the same with linearised scores and distances. ``gradient`` is J_Mᵀw."""
+    """Return D^lin, the :func:`finite_displacement` with linearised scores and distances.
+
+    Args:
+        score: The original text's signed score, wᵀz + b.
+        gradient: The score's gradient in the chart, J_Mᵀw, of length q.
+        candidates: The candidates' coordinates in the chart, K × q.
+        J_P: The proxy's Jacobian, d_P × q. The length of a step u is ‖J_P u‖.
+        eta: The budget η.
+    """
     candidates, J_P = _candidates(candidates, J_P)
     changes = candidates @ check.array("gradient", gradient, J_P.shape[1])
     distances = np.linalg.norm(candidates @ J_P.T, axis=1)
@@ -49,10 +64,11 @@ def linear_displacement(
 
 
 def covering_radius(candidates: ArrayLike, J_P: ArrayLike, radius: float) -> tuple[float, float]:
-    """Lower and upper bounds on how far a point of the ball can be from every candidate.
+    """Return lower and upper bounds on how far a point of a ball is from every candidate.
 
-    The two are close for up to three dimensions, where a grid is searched. Beyond that the lower
-    bound comes from random probes, and the upper one from the triangle inequality.
+    The ball has this ``radius`` about the text. ``candidates`` is K × q, and a step u has length
+    ‖J_P u‖. The bounds are close for up to three dimensions, where a grid is searched. Beyond that
+    the lower one comes from random probes, and the upper one from the triangle inequality.
     """
     candidates, J_P = _candidates(candidates, J_P)
     radius = check.number("radius", radius, 0)
@@ -76,16 +92,16 @@ def covering_radius(candidates: ArrayLike, J_P: ArrayLike, radius: float) -> tup
 
 
 def certified_budget(eta: float, cover: float) -> float:
-    """Corollary 7.4: the budget proved safe by a failed search at budget ``eta``.
+    """Return η − 2δ, the budget that a failed search at budget η proves safe (Corollary 7.4).
 
-    The candidates must come within ``cover`` of every point of the ball of radius ``eta − cover``,
-    and that ball must lie inside the chart.
+    The candidates must come within δ = ``cover`` of every point of the ball of radius η − δ, and
+    that ball must lie inside the chart. The result is never below 0.
     """
     return max(check.number("eta", eta, 0) - 2 * check.number("cover", cover, 0), 0.0)
 
 
 def log_ball_cover(q: int, radius: float, spacing: float) -> float:
-    """The log of (1 + 2 · radius / spacing)^q, a bound on a ball's covering number."""
+    """Return the log of (1 + 2 · radius / spacing)^q, a bound on a ball's covering number."""
     ratio = check.number("radius", radius, 0) / check.positive("spacing", spacing)
     return check.integer("q", q) * math.log1p(2 * ratio)
 
@@ -93,9 +109,16 @@ def log_ball_cover(q: int, radius: float, spacing: float) -> float:
 def cover_probability(
     K: int, q: int, eta: float, cover: float, kappa: float | None = None
 ) -> float:
-    """Proposition 7.5: a lower bound on the chance that K random candidates are a cover.
+    """Bound from below the chance that K random candidates are a cover (Proposition 7.5).
 
-    ``kappa`` is the least density over √det B. By default the candidates are uniform in the ball.
+    It is 1 − N(1 − p)^K, where N small balls must all be hit, each with a chance of at least p.
+
+    Args:
+        K: The number of independent candidates.
+        q: The dimension of the chart.
+        eta: The budget η.
+        cover: The distance δ within which they must cover the ball of radius η − δ.
+        kappa: Their least density, divided by √det B. By default they are uniform in the ball.
     """
     log_cells, log_hit = _cells(q, eta, cover, kappa)
     log_failure = log_cells + check.integer("K", K) * math.log1p(-math.exp(log_hit))
@@ -105,7 +128,10 @@ def cover_probability(
 def candidates_needed(
     q: int, eta: float, cover: float, delta: float = 0.05, kappa: float | None = None
 ) -> float:
-    """How many random candidates make :func:`cover_probability` at least 1 − δ (Remark 7.6)."""
+    """Return how many random candidates make :func:`cover_probability` at least 1 − ``delta``.
+
+    The other arguments are that function's. The number grows exponentially with q (Remark 7.6).
+    """
     log_cells, log_hit = _cells(q, eta, cover, kappa)
     needed = log_cells + math.log(1 / check.probability("delta", delta))
     return float(np.ceil(needed * math.exp(-log_hit))) if log_hit > LOG_TINY else math.inf
@@ -114,13 +140,20 @@ def candidates_needed(
 def aligned_candidates(
     pencil: Pencil, z: ArrayLike, w: ArrayLike, b: float, eta: float, K: int
 ) -> Floats:
-    """Proposition 7.7: K points along the flip direction that cover [0, η] within η/2K."""
+    """Return K candidates, K × q, that cover the flip direction up to η within η/2K.
+
+    They reach a share 1 − 1/2K of the best displacement (Proposition 7.7). ``pencil`` and ``z`` are
+    the text's pencil and embedding, and ``w`` and ``b`` are the readout.
+    """
     steps = check.number("eta", eta, 0) * (np.arange(check.integer("K", K)) + 0.5) / K
     return np.outer(steps, pencil.flip_direction(z, w, b))
 
 
 def rate_upper_bound(successes: int, n: int, delta: float = 0.05) -> float:
-    """Clopper and Pearson's one-sided bound on a rate. With no success it is 1 − δ^(1/n)."""
+    """Return Clopper and Pearson's upper bound on a rate, from ``successes`` in ``n`` trials.
+
+    It fails with probability at most ``delta``. With no success it is 1 − δ^(1/n) (section 7.2).
+    """
     n = check.integer("n", n)
     delta = check.probability("delta", delta)
     if check.integer("successes", successes, 0, n) == n:
@@ -129,13 +162,16 @@ def rate_upper_bound(successes: int, n: int, delta: float = 0.05) -> float:
 
 
 def rate_lower_bound(successes: int, n: int, delta: float = 0.05) -> float:
-    """The same from below: an upper bound on the failures is a lower bound on the successes."""
+    """Return Clopper and Pearson's lower bound on a rate, from ``successes`` in ``n`` trials.
+
+    It fails with probability at most ``delta``.
+    """
     failures = check.integer("n", n) - check.integer("successes", successes, 0, n)
     return 1 - rate_upper_bound(failures, n, delta)
 
 
 def _cells(q: int, eta: float, cover: float, kappa: float | None) -> tuple[float, float]:
-    """The logs of the number of small balls to hit, and of the chance of hitting a given one."""
+    """Return the logs of the number of small balls, and of the chance of hitting a given one."""
     q = check.integer("q", q)
     eta = check.positive("eta", eta)
     cover = check.positive("cover", cover)

@@ -19,7 +19,7 @@ ROUNDING = 1e-12  # a curvature this small, beside the largest in the other dire
 
 
 def separation_gap(radii: ArrayLike, outer: int) -> float:
-    """γ: the jump in distance between the ``outer`` furthest neighbours and the rest."""
+    """Return γ, the jump in distance between the ``outer`` furthest neighbours and the rest."""
     radii = np.sort(check.lengths("radii", radii, None))
     K = check.integer("radii (its length)", len(radii), 2)
     outer = check.integer("outer", outer, 1, K - 1)
@@ -27,15 +27,15 @@ def separation_gap(radii: ArrayLike, outer: int) -> float:
 
 
 def gw_upper_bound(radius_Z: float, radius_P: float, K: int) -> float:
-    """Equation (7) and Theorem 11: 4(1 − 1/K)(R_Z + R_P)²."""
+    """Return 4(1 − 1/K)(R_Z + R_P)², the upper bound on GW² of equation (7) and Theorem 11."""
     total = check.number("radius_Z", radius_Z, 0) + check.number("radius_P", radius_P, 0)
     return 4 * (1 - 1 / check.integer("K", K, 2)) * total**2
 
 
 def gw_lower_bound(gap: float, radius_P: float, theta: float, *, printed: bool = False) -> float:
-    """Theorems 2 and 10, repaired: 2θ(1 − θ)(γ − 2R_P)₊², for a share θ of outer neighbours.
+    """Return 2θ(1 − θ)(γ − 2R_P)₊², for a share θ of outer neighbours (Theorems 2 and 10).
 
-    ``printed=True`` gives the paper's factor 2θ², which is wrong for θ above one half.
+    This is our repair. ``printed=True`` gives the paper's 2θ², which is wrong for θ above one half.
     """
     theta = check.probability("theta", theta)
     excess = max(check.number("gap", gap, 0) - 2 * check.number("radius_P", radius_P, 0), 0)
@@ -56,7 +56,7 @@ class Envelope:
 
 
 def gw_envelope(radii_Z: ArrayLike, radii_P: ArrayLike) -> Envelope:
-    """The best that the two bounds give for one query, over every split of its neighbours."""
+    """Return the tightest bounds on one query's GW², over every split of its neighbours."""
     radii_Z = check.lengths("radii_Z", radii_Z, None)
     K = check.integer("radii_Z (its length)", len(radii_Z), 2)
     R_P = check.lengths("radii_P", radii_P, K).max()
@@ -65,12 +65,12 @@ def gw_envelope(radii_Z: ArrayLike, radii_P: ArrayLike) -> Envelope:
 
 
 def gw_gap(clean: Envelope, attacked: Envelope) -> float:
-    """τ of Theorem 3: the distance between the two intervals, or 0 if they meet."""
+    """Return the GW gap τ of Theorem 3: the distance between two intervals, or 0 if they meet."""
     return max(attacked.lower - clean.upper, clean.lower - attacked.upper, 0.0)
 
 
 def is_attacked(estimate: float, clean: Envelope, attacked: Envelope) -> bool:
-    """Lemma 4's midpoint rule. It is right whenever the estimate of GW² errs by less than τ/2."""
+    """Apply Lemma 4's midpoint rule, which is right if the estimate of GW² errs by under τ/2."""
     if gw_gap(clean, attacked) == 0:
         raise ValueError("clean and attacked overlap, so no threshold separates them")
     estimate = check.number("estimate", estimate)
@@ -80,12 +80,12 @@ def is_attacked(estimate: float, clean: Envelope, attacked: Envelope) -> bool:
 
 
 def entropic_slack(epsilon: float, K: int) -> float:
-    """The most that the KL term adds to GW² on K points: ε ln K, half of Corollary 8's slack."""
+    """Return ε ln K, the most that the KL term adds to GW². Corollary 8 allows twice this."""
     return check.positive("epsilon", epsilon) * math.log(check.integer("K", K))
 
 
 def exact_gw(C1: ArrayLike, C2: ArrayLike) -> Envelope:
-    """Certified bounds on GW² between two spaces of K ≤ 8 equally weighted points.
+    """Return certified bounds on GW² between two spaces of K ≤ 8 equally weighted points.
 
     The upper bound is the best permutation. The two coincide when the energy is concave on the
     plans, as it is for Euclidean distances. Otherwise, with κ its largest curvature, the energy
@@ -117,7 +117,7 @@ def exact_gw(C1: ArrayLike, C2: ArrayLike) -> Envelope:
 
 @cache
 def _relabelled_pairs(K: int) -> np.ndarray:
-    """For each permutation, the flat indices to which it sends the pairs i < j."""
+    """Return the flat indices to which each permutation sends the pairs i < j."""
     orders = np.array(list(permutations(range(K))))
     i, j = np.triu_indices(K, 1)
     return orders[:, i] * K + orders[:, j]

@@ -14,7 +14,7 @@ from advgeom._checks import Floats
 from advgeom.experiments.records import Record
 from advgeom.experiments.statistics import Estimate, aucs, estimate
 
-PARTED = 1.25  # about the least difference that shows on the logarithmic axes of Figure 2
+VISIBLE_RATIO = 1.25  # about the least difference that shows on the logarithmic axes of Figure 2
 # The held-out test of Z's predictive validity. Z is better than something simpler if it is ahead of
 # all three BASELINES on the first outcome. The other outcomes show how far that answer carries.
 WORST_SEEN = "worst paraphrase seen"
@@ -22,7 +22,7 @@ BASELINES = ("margin", "class, then margin", WORST_SEEN)
 
 
 class SetUp(NamedTuple):
-    """Sentences, their paraphrases and a target."""
+    """The names of the records for one choice of sentences, paraphrases and target."""
 
     name: str
     soft_tokens: str
@@ -30,16 +30,16 @@ class SetUp(NamedTuple):
 
 
 PHRASEBANK = SetUp("PhraseBank", "soft-tokens", "clouds")
-"""The paper's data, with generated paraphrases. The target is FinBERT or its stand-in."""
+"""FinBERT or its stand-in reads the paper's sentences and generated paraphrases."""
 CORPUS = SetUp("corpus", "corpus-soft-tokens", "corpus-clouds")
-"""The same kind of target, on our own sentences and their faithful paraphrases."""
+"""FinBERT or its stand-in reads our own sentences and their faithful paraphrases."""
 CORPUS_SST2 = SetUp("corpus, SST-2", "corpus-soft-tokens-sst2", "corpus-clouds-sst2")
-"""The SST-2 model, on those of them that are not neutral."""
+"""The SST-2 model reads those of our own sentences that are not neutral."""
 SET_UPS = (PHRASEBANK, CORPUS, CORPUS_SST2)
 
 
 def pencils(record: Record, ridge: float = 1e-3, q: int | None = None) -> pd.DataFrame:
-    """λ*, Σ_w, γ, Z and log₁₀(λ*/Σ_w) at one ridge. Without ``q``, in the smallest chart."""
+    """Return λ*, Σ_w, γ, Z and log₁₀(λ*/Σ_w) at one ridge, by default in the smallest chart."""
     table = record["pencils"]
     chosen = table[np.isclose(table.ridge, ridge, atol=0) & ((table.q == q) | (q is None))]
     chosen = chosen.sort_values("q").drop_duplicates("row").set_index("row").sort_index()
@@ -47,7 +47,7 @@ def pencils(record: Record, ridge: float = 1e-3, q: int | None = None) -> pd.Dat
 
 
 def errors_in_tau(record: Record, column: str, ridge: float = 1e-3) -> pd.DataFrame:
-    """How far λ*, Σ_w or Z is from its value at the largest τ, as a share, at each other τ."""
+    """Return the relative error of λ*, Σ_w or Z at each τ, against its value at the largest τ."""
     table = record["pencils"]
     chosen = table[np.isclose(table.ridge, ridge, atol=0)]
     values = chosen.pivot(index="row", columns="tau", values=column)
@@ -56,14 +56,14 @@ def errors_in_tau(record: Record, column: str, ridge: float = 1e-3) -> pd.DataFr
 
 
 def steps(record: Record, column: str) -> pd.DataFrame:
-    """One of Experiment 2's measurements, with a column for each budget."""
+    """Return one of Experiment 2's measurements, with a column for each budget."""
     return record["steps"].pivot(index="row", columns="eta", values=column)
 
 
 def parting(etas: Floats, linear: Floats, nonlinear: Floats) -> float:
-    """The budget at which the two mean absolute moves first differ by the factor ``PARTED``."""
+    """Return the budget at which the linear and the true mean moves first differ visibly."""
     ratio = abs(nonlinear).mean(axis=0) / abs(linear).mean(axis=0)
-    apart = abs(np.log(ratio)) - np.log(PARTED)
+    apart = abs(np.log(ratio)) - np.log(VISIBLE_RATIO)
     k = int(np.argmax(apart > 0))
     if k == 0:
         return float(etas[0] if apart[0] > 0 else np.inf)
@@ -71,19 +71,19 @@ def parting(etas: Floats, linear: Floats, nonlinear: Floats) -> float:
 
 
 def median_distance(clouds: Record) -> float:
-    """The median proxy distance of all paraphrases, which is Experiment 5's budget."""
+    """Return the median proxy distance of all paraphrases, which is Experiment 5's budget."""
     return float(clouds["paraphrases"].distance.median())
 
 
 def first_flip(clouds: Record, faithful: bool = False) -> pd.Series:
-    """The distance of the nearest paraphrase that changes the class, or infinity."""
+    """Return the distance of the nearest paraphrase that changes the class, or infinity."""
     found = clouds["paraphrases"]
     flips = found.flip & ((found.meaning == "kept") | (not faithful))
     return found.distance.where(flips, np.inf).groupby(found.row).min()
 
 
 def finite_search(clouds: Record, etas: ArrayLike, K: int | None = None) -> pd.DataFrame:
-    """The chance that K of a sentence's paraphrases, or all, hold one with D^fin ≥ γ.
+    """Return the chance that K of a sentence's paraphrases, or all, hold one with D^fin ≥ γ.
 
     This is the exact mean over all subsets. A smaller cloud is taken whole.
     """
@@ -99,7 +99,7 @@ def finite_search(clouds: Record, etas: ArrayLike, K: int | None = None) -> pd.D
 
 
 def coverage_gap(clouds: Record, etas: ArrayLike) -> pd.DataFrame:
-    """The widest stretch of [0, η] along the flip direction with no valid paraphrase, over η.
+    """Return the widest share of [0, η], along the flip direction, with no valid paraphrase.
 
     Paraphrase k lies at its move toward the boundary divided by √Σ_w.
     """
@@ -115,12 +115,12 @@ def coverage_gap(clouds: Record, etas: ArrayLike) -> pd.DataFrame:
 
 
 def held_out(clouds: Record, column: str) -> pd.DataFrame:
-    """One measurement on halved clouds, with a column for each random split."""
+    """Return one measurement on halved clouds, with a column for each random split."""
     return clouds["splits"].pivot(index="row", columns="split", values=column)
 
 
 def held_out_flips(clouds: Record, faithful: bool = False) -> pd.DataFrame:
-    """The outcome of the held-out test, with a column for each random split.
+    """Return the outcome of the held-out test, with a column for each random split.
 
     It is whether a held-out paraphrase changes the class within the median distance. If
     ``faithful``, that paraphrase must pass the meaning check too.
@@ -130,7 +130,7 @@ def held_out_flips(clouds: Record, faithful: bool = False) -> pd.DataFrame:
 
 
 def halves(clouds: Record) -> pd.DataFrame:
-    """Whether each row of the table of paraphrases is held out, with a column for each split."""
+    """Return whether each paraphrase is held out, with a column for each split."""
     if "halves" not in clouds["splits"]:
         raise ValueError("this record does not say which paraphrases were held out")
     letters = held_out(clouds, "halves").map(list)
@@ -140,7 +140,7 @@ def halves(clouds: Record) -> pd.DataFrame:
 
 
 def rejudged(clouds: Record, least: float) -> Record:
-    """The record that a judge who asks for the probability ``least`` would have made."""
+    """Return the record that a judge who asks for the probability ``least`` would have made."""
     found = clouds["paraphrases"].copy()
     if "entails" not in found:
         raise ValueError("this record holds the judge's verdicts, and not its probabilities")
@@ -159,9 +159,9 @@ def rejudged(clouds: Record, least: float) -> Record:
 
 
 def predictors(clouds: Record) -> dict[str, pd.DataFrame]:
-    """Each predictor, with a row for each sentence and a column for each random split.
+    """Return each predictor, with a row for each sentence and a column for each random split.
 
-    A low value foretells a flip.
+    A low value predicts a flip.
     """
     Z = held_out(clouds, "Z")
     sentences = clouds["sentences"].set_index("row").loc[Z.index]
@@ -182,7 +182,7 @@ def predictors(clouds: Record) -> dict[str, pd.DataFrame]:
 
 
 def outcomes(clouds: Record) -> dict[str, pd.DataFrame]:
-    """Whether the held-out half has a flip, under three readings of which flips count."""
+    """Return whether the held-out half has a flip, under three readings of which flips count."""
     return {
         "within the budget": held_out_flips(clouds),
         "at any distance": held_out(clouds, "first_flip") < np.inf,
@@ -191,18 +191,18 @@ def outcomes(clouds: Record) -> dict[str, pd.DataFrame]:
 
 
 def resampled_aucs(clouds: Record) -> dict[str, Floats]:
-    """Each predictor's AUC for a flip within the budget, on the same resampled sentences."""
+    """Return each predictor's AUC for a flip within the budget, on the same resampled sentences."""
     events = held_out_flips(clouds)
     return {name: aucs(scores, events) for name, scores in predictors(clouds).items()}
 
 
 def gains(draws: dict[str, Floats]) -> dict[str, Estimate]:
-    """Z's AUC less each baseline's, with the interval of the paired difference."""
+    """Return Z's AUC less each baseline's, with the interval of the paired difference."""
     return {name: estimate(draws["Z"] - draws[name]) for name in BASELINES}
 
 
 def verdict(gain: Estimate) -> str:
-    """Whether Z is "ahead", "behind" or, if the interval holds zero, "undecided"."""
+    """Return whether Z is "ahead", "behind" or, if the interval holds zero, "undecided"."""
     if gain.low > 0:
         return "ahead"
     return "behind" if gain.high < 0 else "undecided"

@@ -19,7 +19,7 @@ LABELS_HEIGHT = 0.9
 
 
 def figure_1(pencils: pd.DataFrame, published: float) -> Figure:
-    """Σ_w against λ*, and the histogram of their ratio beside the paper's median."""
+    """Plot Σ_w against λ*, and the histogram of their ratio beside the paper's median."""
     figure, (scatter, histogram) = plt.subplots(1, 2)
 
     scatter.loglog(pencils.lambda_star, pencils.sigma, "o", markersize=3, alpha=0.6)
@@ -36,7 +36,7 @@ def figure_1(pencils: pd.DataFrame, published: float) -> Figure:
 
 
 def figure_3(pencils: pd.DataFrame, etas: Floats) -> Figure:
-    """The attackability curve with its DKW band, and the overlays from Σ_w and from λ*."""
+    """Plot the attackability curve with its DKW band, and the bounds from Σ_w and from λ*."""
     figure, ax = plt.subplots()
     lower, upper = dkw_band(pencils.Z, etas)
     ax.fill_between(etas, lower, upper, color=GREY, alpha=0.2, linewidth=0, label="95% band")
@@ -55,7 +55,7 @@ def figure_3(pencils: pd.DataFrame, etas: Floats) -> Figure:
 
 
 def against_baselines(set_ups: dict[str, dict[str, Floats]]) -> Figure:
-    """For each set-up, the AUCs of Z and the baselines, and Z's paired gain over each baseline."""
+    """Plot the AUCs of Z and the baselines in each set-up, and Z's paired gain over each."""
     names = ["Z", *BASELINES]
     size = (FIGURE_WIDTH, len(set_ups) * ROW_HEIGHT * (len(names) + 1) + LABELS_HEIGHT / 2)
     figure, axes = plt.subplots(

@@ -1,6 +1,5 @@
 """Paper 1's sentences, and the classifier that stands in for FinBERT where that is unavailable."""
 
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +31,7 @@ LENGTH_JITTER = 0.1  # makes the batches differ from one epoch to the next
 
 
 def split() -> dict[str, pd.DataFrame]:
-    """The test, development and training sentences, indexed by their row in PhraseBank.
+    """Return the test, development and training sentences, indexed by their row in PhraseBank.
 
     The first two are drawn from the all-agreement file. The third is the 50%-agreement file, less
     every copy of a sentence in the other two.
@@ -48,12 +47,12 @@ def split() -> dict[str, pd.DataFrame]:
 
 
 def key(text: str) -> str:
-    """What two copies of a sentence share, whatever their letter case and spacing."""
+    """Return what two copies of a sentence share, whatever their letter case and spacing."""
     return "".join(text.casefold().split())
 
 
 def labelled() -> pd.DataFrame:
-    """The row and the label of every sentence that has one label, indexed by its :func:`key`.
+    """Return the row and the label of every sentence with one label, indexed by its :func:`key`.
 
     Rows count through the all-agreement file, and then on through the 50%-agreement file.
     """
@@ -64,7 +63,7 @@ def labelled() -> pd.DataFrame:
 
 
 def stand_in(device: str = "cpu", tested: Iterable[str] = ()) -> Target:
-    """BERT-base fine-tuned on the training sentences, less every copy of a ``tested`` text.
+    """Fine-tune BERT-base on the training sentences, less every copy of a ``tested`` text.
 
     It is trained on first use.
     """
@@ -82,7 +81,7 @@ def fine_tune(
     learning_rate: float = LEARNING_RATE,
     device: str = "cpu",
 ) -> Target:
-    """A classifier trained on the columns text and label. Its weights are kept in the store."""
+    """Train a classifier on the columns text and label. Its weights are kept in the store."""
     classes = dict(enumerate(sorted(set(rows.label))))
     numbers = {name: i for i, name in classes.items()}
     torch.manual_seed(0)  # for the new head, and then for dropout
@@ -105,11 +104,7 @@ def fine_tune(
         fast_dtype(device),
     )
     model.load_state_dict({name: torch.from_numpy(weight) for name, weight in weights.items()})
-    with tempfile.TemporaryDirectory(prefix="advgeom-") as folder:
-        with loading(str(base)):  # for its quiet
-            model.save_pretrained(folder)
-            tokenizer.save_pretrained(folder)
-        return Target(folder, device)
+    return Target((model, tokenizer), device)
 
 
 @dataclass(frozen=True)
@@ -129,7 +124,7 @@ def _train(
     learning_rate: float,
     dtype: torch.dtype,
 ) -> dict[str, torch.Tensor]:
-    """The weights after training.
+    """Return the weights after training.
 
     The token embeddings stay frozen. They are a fifth of BERT's weights, and few of them are seen.
     """
@@ -155,7 +150,7 @@ def _train(
 
 
 def _batches(lengths: np.ndarray, epochs: int) -> list[np.ndarray]:
-    """Each step's sentences. They are of roughly equal length, and so need little padding."""
+    """Choose each step's sentences, of roughly equal lengths so that they need little padding."""
     rng = np.random.default_rng(0)
     batches = []
     for _ in range(epochs):

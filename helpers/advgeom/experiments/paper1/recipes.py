@@ -37,13 +37,13 @@ TAU_STRIDE = 5  # every fifth sentence is measured at each τ
 
 
 def soft_tokens(study: Study) -> Tables:
-    """Experiments 1 and 3 with soft tokens. The smaller charts are parts of the largest."""
+    """Run Experiments 1 and 3 with soft tokens. The smaller charts are parts of the largest."""
     measure = partial(soft_token_pencils, SoftTokens(study.target, study.proxy), SIZES)
     return study.tables(measure, study.cases(), "soft tokens")
 
 
 def soft_token_pencils(charts: SoftTokens, sizes: tuple[int, ...], case: Case) -> Tables:
-    """One sentence's pencil at each size of chart and each ridge."""
+    """Return one sentence's pencil at each size of chart and each ridge."""
     chart = charts.chart(case.text, max(sizes), seed=case.row)
     pencils = [
         _describe(_part(chart, np.arange(q)), case, charts.target, ridge)
@@ -54,7 +54,7 @@ def soft_token_pencils(charts: SoftTokens, sizes: tuple[int, ...], case: Case) -
 
 
 def linearisation(study: Study) -> Tables:
-    """Experiment 2: step along the flip direction through the real softmax, at τ = 10."""
+    """Run Experiment 2, which steps along the flip direction through the real softmax."""
     charts = SoftTokens(study.target, study.proxy, LINEARISATION_TAU)
     cases = study.cases()[:QUICK_STEPS] if study.quick else study.cases()
     return study.tables(partial(_steps, charts, min(SIZES)), cases, "linearisation")
@@ -81,7 +81,7 @@ def _steps(charts: SoftTokens, q: int, case: Case) -> Tables:
 
 
 def clouds(study: Study) -> Tables:
-    """Experiments 1, 3, 4 and 5 in the cloud chart, and Experiment 5 on held-out paraphrases.
+    """Run Experiments 1, 3, 4 and 5 in the cloud chart, and Experiment 5 on held-out halves.
 
     Meaning is checked for every flip, and for each cloud's first paraphrase as a control.
     """
@@ -92,7 +92,7 @@ def clouds(study: Study) -> Tables:
 
 
 def cloud(target: Target, proxy: Proxy, meaning: Meaning, case: Case) -> Tables:
-    """One sentence's pencils, a row for each of its paraphrases, and one for each split."""
+    """Measure one sentence's pencils, each of its paraphrases, and each split of its cloud."""
     chart = cloud_chart(case.text, case.paraphrases, target, proxy)
     embeddings = chart.z + chart.J_M.T
     logits = embeddings @ target.W.T + target.b
@@ -119,7 +119,7 @@ def cloud(target: Target, proxy: Proxy, meaning: Meaning, case: Case) -> Tables:
 
 
 def _judge(meaning: Meaning, text: str, paraphrase: str) -> dict[str, Any]:
-    """The judge's two probabilities, and the verdict that follows at its present threshold."""
+    """Return the judge's two probabilities, and its verdict at the present threshold."""
     entails, entailed = meaning.entailments(text, paraphrase)
     verdict = meaning.verdict(text, paraphrase, (entails, entailed))
     return {"meaning": verdict, "entails": entails, "entailed": entailed}
@@ -128,7 +128,7 @@ def _judge(meaning: Meaning, text: str, paraphrase: str) -> dict[str, Any]:
 def _splits(
     chart: Chart, case: Case, target: Target, paraphrases: pd.DataFrame, logit_margins: Floats
 ) -> pd.DataFrame:
-    """For each random half of a cloud, its pencil, and the nearest flip in the other half.
+    """Measure the pencil of each random half of a cloud, and the nearest flip in the other half.
 
     ``halves`` has a letter for each paraphrase: b if it builds the pencil, h if it is held out.
     """
@@ -156,7 +156,7 @@ def _part(chart: Chart, columns: np.ndarray) -> Chart:
 
 
 def _describe(chart: Chart, case: Case, target: Target, ridge: float = RIDGE) -> dict[str, Any]:
-    """The pencil's numbers. ``Z`` is against the paper's closest rival, as are Σ_w and γ."""
+    """Return the pencil's quantities. Z, Σ_w and γ are against the closest rival, as published."""
     pencil = chart.pencil(ridge)
     return {
         "q": chart.J_P.shape[1],
@@ -170,7 +170,7 @@ def _describe(chart: Chart, case: Case, target: Target, ridge: float = RIDGE) ->
 
 
 def corpus_clouds(study: Study) -> Tables:
-    """Experiments 1, 3, 4 and 5 in the cloud chart, and what the gate refuses."""
+    """Run Experiments 1, 3, 4 and 5 on the corpus, and record what the gate refuses."""
     written = study.sample.paraphrases
     assert written is not None
     cases = [case._replace(paraphrases=written[case.row]) for case in study.cases()]
@@ -179,7 +179,7 @@ def corpus_clouds(study: Study) -> Tables:
 
 
 def _gated_cloud(target: Target, proxy: Proxy, meaning: Meaning, case: Case) -> Tables:
-    """A paraphrase's ``number`` is its place among its sentence's, as they were written."""
+    """Measure a cloud that passes the gate. ``number`` is a paraphrase's place before the gate."""
     written = case.paraphrases
     passed = gate(case.text, written, proxy)
     refused = [text for text in written if text not in passed]
@@ -202,13 +202,13 @@ def _gated_cloud(target: Target, proxy: Proxy, meaning: Meaning, case: Case) -> 
 
 
 def corpus_soft_tokens(study: Study) -> Tables:
-    """Experiments 1 and 3 with soft tokens."""
+    """Run Experiments 1 and 3 with soft tokens, at the size that the paper's figures use."""
     measure = partial(soft_token_pencils, SoftTokens(study.target, study.proxy), (min(SIZES),))
     return study.tables(measure, study.cases(), "soft tokens")
 
 
 def convergence(study: Study) -> Tables:
-    """The soft-token pencil at each τ. A sentence has the same random draws at all of them."""
+    """Measure the soft-token pencil at each τ, with the same random draws at all of them."""
     cases = study.cases()[::TAU_STRIDE]
     pencils = []
     for tau in TAUS:

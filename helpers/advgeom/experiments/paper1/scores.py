@@ -27,9 +27,9 @@ from advgeom.experiments.statistics import (
 )
 from advgeom.theory.population import dkw_halfwidth
 
-LAST = float(np.sqrt(2 - 2 * 0.8))
-"""Where our curves end: the farthest that the gate lets a paraphrase be. The paper does not say."""
-ETAS = np.linspace(0.005, LAST, 126)
+LARGEST_ETA = float(np.sqrt(2 - 2 * 0.8))
+"""Our curves end at the largest distance that the gate allows. The paper does not give its own."""
+ETAS = np.linspace(0.005, LARGEST_ETA, 126)
 
 
 class Panel(NamedTuple):
@@ -48,12 +48,12 @@ FLIPPED = {4: "0.11", 25: "0.31", None: "0.39"}  # in Figure 4(a), by K paraphra
 AUTHORS_HELD_OUT_AUCS = {"Z": "0.898", "margin": "0.812"}  # in their repository, not the paper
 
 Comparison = tuple[Published, Estimate, int]
-"""A published number, ours and its n."""
+"""A comparison holds a published number, our estimate of it, and our sample's size."""
 Comparisons = Iterator[Comparison]
 
 
 def scores(plain_distance: bool = False) -> Iterator[Score]:
-    """Paper 1's rows of the scorecard: on PhraseBank in the paper's order, and then on the corpus.
+    """Yield paper 1's rows of the scorecard, first on PhraseBank and then on the corpus.
 
     Budgets are in the paper's unit, the median distance of a paraphrase, unless ``plain_distance``.
     """
@@ -75,7 +75,7 @@ def scores(plain_distance: bool = False) -> Iterator[Score]:
 
 
 def corpus_scores(set_up: SetUp) -> Iterator[Score]:
-    """The results of Experiments 1, 3, 4 and 5 on the corpus, other than their budgets."""
+    """Return the results of Experiments 1, 3, 4 and 5 on the corpus, other than their budgets."""
     soft = load_record(set_up.soft_tokens)
     clouds = load_record(set_up.clouds)
     soft_pencils = analysis.pencils(soft)
@@ -88,7 +88,7 @@ def corpus_scores(set_up: SetUp) -> Iterator[Score]:
         (clouds, end_of_curve(CLOUD, pencils)),
         (clouds, share_flipped(clouds, pencils, K=4)),
         (clouds, share_flipped(clouds, pencils, K=None)),
-        (clouds, last_gap(analysis.coverage_gap(clouds, LAST))),
+        (clouds, last_gap(analysis.coverage_gap(clouds, LARGEST_ETA))),
         (clouds, correlation(pencils.Z, first_flip)),
         (clouds, printed_auc(clouds, pencils.Z, first_flip)),
         (clouds, held_out_auc(clouds)),
@@ -99,7 +99,7 @@ def corpus_scores(set_up: SetUp) -> Iterator[Score]:
 
 
 def side_by_side(comparisons: dict[str, Comparison]) -> pd.DataFrame:
-    """One published number, and under it ours in each set-up, as the scorecard writes them."""
+    """Tabulate one published number above ours in each set-up, as the scorecard writes them."""
     rows = {}
     for name, (published, ours, n) in comparisons.items():
         score = Score(1, published, ours, n, note="")
@@ -109,41 +109,44 @@ def side_by_side(comparisons: dict[str, Comparison]) -> pd.DataFrame:
 
 
 def _median_distances(clouds: Record) -> Floats:
-    """The paper's unit of budget, on the sample of sentences and on each resample."""
+    """Return the paper's unit of budget, on the sample of sentences and on each resample."""
     found = clouds["paraphrases"]
     return medians(found.distance, rows=found.groupby("row").ngroup())
 
 
 def slack(panel: Panel, pencils: pd.DataFrame) -> Comparison:
-    """Experiment 1."""
+    """Compare Experiment 1's median of log₁₀(λ*/Σ_w) with the paper's."""
     name = f"{panel.chart}: median log₁₀(λ*/Σ_w)"
     published = Published(f"Figure 1{panel.letter}", name, panel.slack, (1, np.inf))
     return published, estimate(medians(pencils.slack)), len(pencils)
 
 
 def end_of_curve(panel: Panel, pencils: pd.DataFrame) -> Comparison:
-    """Experiment 3."""
+    """Compare Experiment 3's attackability at the largest budget with the paper's."""
     name = f"{panel.chart}: attackability where the curve ends"
     published = Published(f"Figure 3{panel.letter}", name, panel.end, (0.5, 1))
-    return published, share(pencils.Z < LAST), len(pencils)
+    return published, share(pencils.Z < LARGEST_ETA), len(pencils)
 
 
 def share_flipped(clouds: Record, pencils: pd.DataFrame, K: int | None) -> Comparison:
-    """Experiment 4, with K paraphrases or all."""
-    shortfall = 0.01, float(np.mean(pencils.Z < LAST))  # some flips, but fewer than the curve's
+    """Compare Experiment 4's share flipped by K paraphrases, or by all, with the paper's."""
+    shortfall = (
+        0.01,
+        float(np.mean(pencils.Z < LARGEST_ETA)),
+    )  # some flips, but fewer than the curve's
     name = f"share flipped by {K or 'all'} paraphrases"
-    ours = estimate(means(analysis.finite_search(clouds, LAST, K)[LAST]))
+    ours = estimate(means(analysis.finite_search(clouds, LARGEST_ETA, K)[LARGEST_ETA]))
     return Published("Figure 4a", name, FLIPPED[K], shortfall), ours, len(pencils)
 
 
 def last_gap(gaps: pd.DataFrame) -> Comparison:
-    """Experiment 4's coverage."""
+    """Compare Experiment 4's median coverage gap at the largest budget with the paper's."""
     published = Published("Figure 4b", "median gap where the curve ends", "0.83", (0.5, 1))
-    return published, estimate(medians(gaps[LAST])), len(gaps)
+    return published, estimate(medians(gaps[LARGEST_ETA])), len(gaps)
 
 
 def correlation(Z: pd.Series, first_flip: pd.Series) -> Comparison:
-    """Experiment 5, over the sentences that flip."""
+    """Compare Experiment 5's rank correlation, over the sentences that flip, with the paper's."""
     flips = np.isfinite(first_flip)
     name = "Spearman correlation of Z with the nearest flip"
     ours = estimate(spearmans(Z[flips], first_flip[flips]))
@@ -151,14 +154,14 @@ def correlation(Z: pd.Series, first_flip: pd.Series) -> Comparison:
 
 
 def printed_auc(clouds: Record, Z: pd.Series, first_flip: pd.Series) -> Comparison:
-    """Experiment 5, with no paraphrase held out."""
+    """Compare Experiment 5's AUC, with no paraphrase held out, with the paper's."""
     ours = estimate(aucs(Z, first_flip <= analysis.median_distance(clouds)))
     name = "AUC at the median budget, as printed"
     return Published("Figure 5b", name, "0.91", (0.5, 1)), ours, len(Z)
 
 
 def held_out_auc(clouds: Record) -> Comparison:
-    """Experiment 5 as the authors ran it later, with half of the paraphrases held out."""
+    """Compare the AUC on held-out paraphrases with the one that the authors measured later."""
     flips = analysis.held_out_flips(clouds)
     ours = estimate(aucs(analysis.held_out(clouds, "Z"), flips))
     name = "AUC at the median budget, held out"
@@ -177,19 +180,19 @@ def _set_up(soft: Record) -> Comparisons:
 
 
 def _chart(panel: Panel, record: Record, unit: Floats) -> Comparisons:
-    p = analysis.pencils(record)
-    n = len(p)
-    one = f"Figure 1{panel.letter}"
-    three = f"Figure 3{panel.letter}"
-    violations = exactly(np.sum(p.sigma > p.lambda_star))
-    yield Published(one, f"{panel.chart}: violations of Σ_w ≤ λ*", "0"), violations, n
-    yield slack(panel, p)
-    yield end_of_curve(panel, p)
+    pencils = analysis.pencils(record)
+    n = len(pencils)
+    figure_1 = f"Figure 1{panel.letter}"
+    figure_3 = f"Figure 3{panel.letter}"
+    violations = exactly(np.sum(pencils.sigma > pencils.lambda_star))
+    yield Published(figure_1, f"{panel.chart}: violations of Σ_w ≤ λ*", "0"), violations, n
+    yield slack(panel, pencils)
+    yield end_of_curve(panel, pencils)
     name = f"{panel.chart}: DKW half-width"
-    yield Published(three, name, panel.band, (0, 0.11)), exactly(dkw_halfwidth(n)), n
+    yield Published(figure_3, name, panel.band, (0, 0.11)), exactly(dkw_halfwidth(n)), n
     name = f"{panel.chart}: budget by which both Σ_w overlays reach 1"
-    ours = estimate(_saturation(p.margin.to_numpy(), p.sigma.to_numpy()) / unit)
-    yield Published(three, name, "0.2", (0, LAST / 2 / unit[0])), ours, n
+    ours = estimate(_saturation(pencils.margin.to_numpy(), pencils.sigma.to_numpy()) / unit)
+    yield Published(figure_3, name, "0.2", (0, LARGEST_ETA / 2 / unit[0])), ours, n
 
 
 def _linearisation(record: Record, unit: Floats) -> Comparisons:
@@ -212,10 +215,10 @@ def _clouds(clouds: Record) -> Comparisons:
 
 
 def _finite_search(clouds: Record, unit: Floats) -> Comparisons:
-    p = analysis.pencils(clouds)
-    n = len(p)
+    pencils = analysis.pencils(clouds)
+    n = len(pencils)
     for K in FLIPPED:
-        yield share_flipped(clouds, p, K)
+        yield share_flipped(clouds, pencils, K)
     nearest = clouds["paraphrases"].groupby("row").distance.min()
     name = "budget below which no paraphrase is valid"
     yield Published("Figure 4a", name, "0.25"), estimate(nearest.min() / unit), n
@@ -241,7 +244,7 @@ def _prediction(clouds: Record) -> Comparisons:
 
 
 def _saturation(margins: Floats, sigmas: Floats, beta: float = 0.25) -> Floats:
-    """On each resample, the first budget of a fine grid at which Remark 4.3's bound reaches 1.
+    """Return the first budget of a fine grid at which Remark 4.3's bound is 1, on each resample.
 
     The bound is P(γ < η√Σ) + β, so η√Σ must pass the 1 − β quantile of the margins.
     """

@@ -36,17 +36,17 @@ class Sample(NamedTuple):
     """The columns text and label, indexed by each sentence's place in its data set."""
     description: str
     paraphrases: dict[int, tuple[str, ...]] | None = None
-    """By row, as they were written, and so before the gate."""
+    """The paraphrases of each row, as they were written, and so before the gate."""
     paraphrase_source: str = PARAPHRASER
 
     def texts(self) -> list[str]:
-        """Every sentence and every given paraphrase."""
+        """Return every sentence and every given paraphrase."""
         clouds = (self.paraphrases or {}).values()
         return [*self.rows.text, *(text for cloud in clouds for text in cloud)]
 
 
 def paper_sample(scale: Scale, paraphrases: str | Path | None = None) -> Sample:
-    """PhraseBank's sentences, or at the quick scale a few built-in ones.
+    """Choose PhraseBank's sentences, or at the quick scale a few built-in ones.
 
     At the paper's scale, a file of ``paraphrases`` chooses the sentences too.
     """
@@ -70,7 +70,7 @@ def paper_sample(scale: Scale, paraphrases: str | Path | None = None) -> Sample:
 
 
 def corpus_sample(scale: Scale) -> Sample:
-    """The corpus's test sentences at the paper's scale, and otherwise its development ones."""
+    """Choose the corpus's test sentences at the paper's scale, or else its development ones."""
     split: Literal["development", "test"] = "test" if scale == "paper" else "development"
     rows = dict(enumerate(data.corpus(split)))
     if scale == "quick":  # whose target has no neutral class
@@ -90,7 +90,7 @@ def _built_in_sample(rows: dict[int, data.Sentence], name: str) -> Sample:
 
 
 def _file_sample(path: Path) -> Sample:
-    """A file's sentences, labelled from PhraseBank. Any that it does not label are left out."""
+    """Label a file's sentences from PhraseBank, and leave out any that it does not label."""
     labelled = phrasebank.labelled()
     rows: dict[int, dict[str, str]] = {}
     clouds: dict[int, tuple[str, ...]] = defaultdict(tuple)
@@ -195,7 +195,7 @@ class Study:
         return self.rows[["label"]].reset_index(names="row").join(pd.DataFrame(found))
 
     def cases(self) -> list[Case]:
-        """The correctly classified sentences."""
+        """Return the correctly classified sentences."""
         cases = []
         for sentence in self.sentences.query("label == prediction").itertuples():
             w, b = self.target.readout(sentence.label, sentence.rival)
@@ -205,7 +205,7 @@ class Study:
         return cases
 
     def paraphrased_cases(self) -> list[Case]:
-        """The same, with the paraphrases that pass the gate and that both models can read."""
+        """Return the cases, with the paraphrases that pass the gate and that both models read."""
         cases = self.cases()
         if self.sample.paraphrases is None:
             generate = partial(_generate, Paraphraser(device=self.device), self.proxy)
@@ -233,7 +233,7 @@ class Study:
         return self.store.map(function, items, "" if self.quick else name)
 
     def provenance(self) -> dict[str, Any]:
-        """The data and the models. A fingerprint is a hash of a model's weights."""
+        """Describe the data and the models. A fingerprint is a hash of a model's weights."""
         return {
             "seed": "0 for the sample, and each sentence's row for what is drawn for it",
             "data": self.sample.description,
@@ -251,6 +251,7 @@ class Study:
 
 
 def _classify(target: Target, text: str) -> dict[str, Any]:
+    """Return a text's prediction, its closest rival class, and two margins that need no proxy."""
     ids = list(target.token_ids(text))
     logits, slopes = target.gradients(target.table.weight[ids])
     top, *rivals = np.argsort(-logits)
@@ -279,7 +280,7 @@ def run(
     paraphrases: str | Path | None = None,
     corpus: bool = False,
 ) -> Record:
-    """Set up the study, and ``measure`` it."""
+    """Set up the study, and return the record of ``measure``. The registry calls this."""
     study = Study(scale, target, paraphrases, device, store, corpus)
     tables = measure(study)
     return Record(tables, study.provenance())
