@@ -10,8 +10,10 @@ import torch
 from scipy import sparse
 
 from advgeom import Pencil, theory
+from advgeom.experiments import smoothing
 from advgeom.theory.margins import ReadoutClass
 from advgeom.theory.separation import Envelope
+from advgeom.tools.detect import conformal
 
 I2, PAIR, SWAP = np.eye(2), np.array([0.25, 0.75]), 1 - np.eye(2)
 INSTANCES = {Pencil: Pencil(I2, I2), ReadoutClass: ReadoutClass(1, 1, 0.5)}
@@ -67,8 +69,10 @@ LENGTHS |= {"C1", "C2", "radii", "radii_P", "radii_Z"}
 
 
 def public_functions():
-    for info in pkgutil.iter_modules(theory.__path__):
-        module = import_module(f"{theory.__name__}.{info.name}")
+    """The theory's functions, and the formulas behind our own detectors."""
+    yield from (smoothing.certified_distance, smoothing.radius_bound)
+    names = [info.name for info in pkgutil.iter_modules(theory.__path__, "advgeom.theory.")]
+    for module in (*map(import_module, names), conformal):
         for name, value in vars(module).items():
             is_public = not name.startswith("_")
             if is_public and getattr(value, "__module__", None) == module.__name__:

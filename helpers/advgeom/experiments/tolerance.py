@@ -28,8 +28,8 @@ from advgeom.experiments.paper2.protocol import Sets, Tables
 from advgeom.experiments.paper2.stages import predictions, prepare, provenance
 from advgeom.experiments.records import Record
 from advgeom.store import Store, digest, model_fingerprint
-from advgeom.theory import conformal
 from advgeom.tools import changes
+from advgeom.tools.detect import conformal
 from advgeom.tools.detect.design import Features, joined
 from advgeom.tools.detect.detector import CalibratedDetector, Plan, Step, divide
 from advgeom.tools.detect.tolerant import HIDDEN_UNITS

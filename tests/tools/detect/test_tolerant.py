@@ -13,9 +13,8 @@ from torch import nn
 from advgeom import CalibratedDetector
 from advgeom.data import fashion_sample
 from advgeom.defaults import HARMLESS
-from advgeom.theory import conformal
 from advgeom.tools import changes
-from advgeom.tools.detect import tolerant
+from advgeom.tools.detect import conformal, tolerant
 from advgeom.tools.detect.design import ENERGY_OFFSET
 from advgeom.tools.detect.detector import divide
 from advgeom.tools.detect.tolerant import TolerantFeatures, TolerantScore, second_view

@@ -133,7 +133,7 @@ def score_files(
         say(line)
 
     from advgeom.store import Store
-    from advgeom.theory.conformal import least_calibration
+    from advgeom.tools.detect.conformal import least_calibration
     from advgeom.tools.detect.models import is_from_format_1, load_detector
     from advgeom.tools.detect.scoring import Batch, Row, scored, write_report
     from advgeom.tools.export import write_csv
@@ -315,7 +315,7 @@ def _share(flagged: int, successes: int) -> str:
 
 def _false_alarms(detector: "CalibratedDetector") -> Iterator[str]:
     """Say what the calibration implies about this detector's true rate of false alarms."""
-    from advgeom.theory.conformal import false_alarm_interval
+    from advgeom.tools.detect.conformal import false_alarm_interval
     from advgeom.tools.detect.scoring import percent
 
     low, high = false_alarm_interval(len(detector.calibration_), detector.false_alarm)

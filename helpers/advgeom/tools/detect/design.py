@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from advgeom._checks import Floats
 from advgeom._torch import evaluating
-from advgeom.theory import conformal
+from advgeom.tools.detect import conformal
 from advgeom.vision.attacks.gradient import ascend, total_loss
 from advgeom.vision.attacks.losses import Loss
 from advgeom.vision.inference import as_tensor, batches, finite

@@ -21,9 +21,8 @@ from advgeom import defaults
 from advgeom._checks import Arrays, Floats
 from advgeom.data.images import distinct_rows, pixel_hashes
 from advgeom.store import model_fingerprint
-from advgeom.theory import conformal
 from advgeom.tools import changes
-from advgeom.tools.detect import fixed_source, storage, tolerant
+from advgeom.tools.detect import conformal, fixed_source, storage, tolerant
 from advgeom.tools.detect.design import (
     ATTACK_DESCRIPTIONS,
     Design,

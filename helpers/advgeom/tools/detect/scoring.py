@@ -15,7 +15,7 @@ import numpy as np
 
 from advgeom.data.images import as_pillow
 from advgeom.store import Store, StoredFunction
-from advgeom.theory.conformal import drift
+from advgeom.tools.detect.conformal import drift
 from advgeom.tools.detect.detector import CalibratedDetector
 from advgeom.tools.detect.models import Classifier, conversions, own_class
 from advgeom.tools.readers.pictures import Picture, Unreadable

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from advgeom.theory import conformal
-from advgeom.theory.conformal import least_calibration, p_values
+from advgeom.tools.detect import conformal
+from advgeom.tools.detect.conformal import least_calibration, p_values
 
 
 @given(st.lists(st.integers(0, 6), min_size=2, max_size=30))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom, binomtest, norm
 
-from advgeom.theory.smoothing import certified_distance, radius_bound
+from advgeom.experiments.smoothing import certified_distance, radius_bound
 
 N, SIGMA, DELTA = 2000, 0.5, 0.01
 VOTES = np.arange(N + 1)
