@@ -7,8 +7,9 @@ import pytest
 import transformers
 
 from advgeom.store import fingerprint, model_fingerprint
-from advgeom.text import Meaning, Proxy, SoftTokens, Substitutions, Target
+from advgeom.text import Meaning, Proxy, SoftTokens, Target
 from advgeom.text.pretrained import model_key
+from advgeom.tools.audit.geometry import Substitutions
 
 TEXT = "The profit of the bank grew."
 

@@ -72,7 +72,7 @@ def audit(a: argparse.Namespace) -> int:
 
 
 def report(a: argparse.Namespace) -> int:
-    from advgeom.tools.audit.results import rebuild
+    from advgeom.tools.audit.report import rebuild
 
     summary = rebuild(a.out, a.reviews, a.encoding)
     counts = summary.counts
@@ -97,7 +97,7 @@ def _print_witnesses(summary: "AuditSummary") -> None:
 
 def _gate(summary: "AuditSummary", limit: float | None) -> int:
     """Print the decision of ``--fail-above``, and return the exit status."""
-    from advgeom.tools.audit.gate import objections
+    from advgeom.tools.audit.summary import objections
 
     if limit is None:
         return 0

@@ -26,8 +26,9 @@ from advgeom.tools.readers.texts import (
 from advgeom.workers import Workers
 
 if TYPE_CHECKING:
-    from advgeom.text import Meaning, Paraphraser, Proxy, Synonyms
+    from advgeom.text import Meaning, Paraphraser, Proxy
     from advgeom.text.pretrained import Classifier, Embedder
+    from advgeom.tools.audit.synonyms import Synonyms
 
 Clouds = Mapping[str, Sequence[str]] | Sequence[Sequence[str]]
 Paraphrases = str | Path | Clouds

@@ -13,13 +13,15 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from advgeom import _checks as check
 from advgeom._torch import ModelUnavailable
 from advgeom.defaults import BUDGET, CHARTS, KINDS, LANGUAGE_MODEL, MOST_EDITS, QUERIES
-from advgeom.text import Meaning, Paraphraser, Proxy, Synonyms
+from advgeom.text import Meaning, Paraphraser, Proxy
 from advgeom.text.pretrained import Classifier, Embedder
-from advgeom.text.rewordings import Edit, rule_edits
+from advgeom.tools.audit.edits import Edit
 from advgeom.tools.audit.geometry import Geometry
 from advgeom.tools.audit.model import Answer, Model, are_alike, load_model
 from advgeom.tools.audit.rows import NO_SYNONYMS, SEPARATOR, TOO_LONG_TO_JUDGE, Finding, Task
+from advgeom.tools.audit.rules import rule_edits
 from advgeom.tools.audit.search import Flip, Search, distance_of
+from advgeom.tools.audit.synonyms import Synonyms
 from advgeom.tools.outputs import without_folders
 
 MOST_CHARACTERS = 50_000  # of a text that is reworded

@@ -6,8 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from advgeom.defaults import FINDINGS, TABLE
-from advgeom.tools.audit.findings import read_facts, read_findings
-from advgeom.tools.audit.reviews import Reviews, read_reviews, reviewed, reviews_of, with_table
+from advgeom.tools.audit.findings import (
+    Reviews,
+    read_facts,
+    read_findings,
+    read_reviews,
+    reviewed,
+    reviews_of,
+    with_table,
+)
 from advgeom.tools.audit.rows import Finding, witness_id
 from advgeom.tools.export import unescaped
 from advgeom.tools.readers.tables import Column, Table, string

@@ -12,9 +12,8 @@ from advgeom.data import sentences
 from advgeom.defaults import FINDINGS, RESULTS, TABLE
 from advgeom.store import Store, StoredFunction
 from advgeom.tools.audit.baseline import Baseline, read_baseline, replayed, with_replayed
-from advgeom.tools.audit.findings import read_facts, read_findings, write_findings
-from advgeom.tools.audit.results import write_results
-from advgeom.tools.audit.reviews import reviews_of
+from advgeom.tools.audit.findings import read_facts, read_findings, reviews_of, write_findings
+from advgeom.tools.audit.report import write_results
 from advgeom.tools.audit.rows import (
     COLUMNS,
     Finding,

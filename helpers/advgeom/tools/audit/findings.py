@@ -1,15 +1,17 @@
-"""An audit's own copy of its rows, from which every other file is made without the models.
+"""An audit's own copy of its rows and reviews, from which every other file is made.
 
-It is JSON Lines. The first line has the format and the facts of the run, among them the
-reviews, and each later line has the rows of one text.
+It is JSON Lines. The first line has the format and the facts of the run, among them the reviewer's
+verdicts, and each later line has the rows of one text.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from advgeom.tools.audit.rows import Finding
+from advgeom.tools.readers.tables import Column, Table, string
 
 FORMAT = 2
 NEW_IN_FORMAT_2: dict[str, Any] = {  # as they were in every audit of format 1
@@ -20,6 +22,13 @@ NEW_IN_FORMAT_2: dict[str, Any] = {  # as they were in every audit of format 1
     "classes_from": None,
     "budget_limits_edits": True,
 }
+
+VERDICT = re.compile(r"(accept|reject)(?:ed)?\b[\s:,;.–—-]*(.*)", re.IGNORECASE | re.DOTALL)
+IDS = Column("witnesses", ("witness id",))
+VERDICTS = Column("reviews", ("review",), chosen="review")
+
+Reviews = dict[str, str]
+"""By each flip's ID, "accept" or "reject", with any reason after ": ", or "" for no verdict."""
 
 
 def write_findings(path: Path, facts: dict[str, Any], texts: Iterable[list[Finding]]) -> None:
@@ -59,3 +68,75 @@ def _lines(path: Path) -> Iterator[Any]:
             yield from map(json.loads, file)
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def read_reviews(path: Path, encoding: str | None = None) -> Reviews:
+    """The verdicts in a table with the columns witness_id and review, in any order of rows."""
+    reviews: Reviews = {}
+    line = None
+    for line, id_cell, review_cell in Table(path, IDS, VERDICTS, encoding):
+        where = f"{path}: line {line}"
+        witness = string(id_cell, where).lower()
+        review = string(review_cell, where)
+        if not review:
+            if witness:
+                reviews.setdefault(witness, "")
+            continue
+        match = VERDICT.fullmatch(review)
+        if not match:
+            raise ValueError(
+                f"{where} has the review {review[:40]!r}: start it with accept or reject"
+            )
+        if not witness:
+            raise ValueError(f"{where} has a review, but no witness_id")
+        verdict = match[1].lower()
+        if reviews.get(witness) and not reviews[witness].startswith(verdict):
+            raise ValueError(
+                f"{where} reviews the same witness as an earlier line, but differently"
+            )
+        reviews[witness] = ": ".join(filter(None, [verdict, match[2]]))
+    if line is None:
+        raise ValueError(f"{path} has no rows: was it saved whole?")
+    return reviews
+
+
+def with_table(facts: dict[str, Any], name: str, table: Reviews) -> dict[str, Any]:
+    """An audit's facts, with the verdicts of the table ``name`` stored in them.
+
+    A cell counts only if it has changed since that table was last read. An untouched table
+    therefore never undoes the verdicts that came from another.
+    """
+    last = facts["tables_read"].get(name, {})
+    changed = {key: review for key, review in table.items() if review != last.get(key, "")}
+    return facts | {
+        "reviews": facts["reviews"] | changed,
+        "tables_read": facts["tables_read"] | {name: last | changed},
+    }
+
+
+def reviews_of(facts: dict[str, Any]) -> Reviews:
+    """The verdicts that hold for an audit: its baseline's, unless its own reviewer differs."""
+    return facts["baseline_reviews"] | facts["reviews"]
+
+
+def reviewed(texts: Iterable[list[Finding]], reviews: Reviews) -> Iterator[list[Finding]]:
+    """The rows, in which every accepted flip is a witness, and no rejected one is."""
+    for rows in texts:
+        yield [_reviewed(row, reviews.get(row.get("witness_id", ""), "")) for row in rows]
+
+
+def _reviewed(row: Finding, review: str) -> Finding:
+    verdict, _, reason = review.partition(": ")
+    if not verdict:
+        return row
+    if verdict == "accept" and "witness" in row:
+        return row | {"review": verdict}
+    if verdict == "accept":
+        rest = {name: value for name, value in row.items() if not name.startswith("rejected")}
+        return rest | row.get("if_accepted", {}) | {"review": verdict}
+    rest = {name: value for name, value in row.items() if not name.startswith("witness")}
+    return rest | {
+        "review": verdict,
+        "rejected": row.get("witness") or row["rejected"],
+        "rejected_because": ": ".join(filter(None, ["rejected by the reviewer", reason])),
+    }

@@ -10,10 +10,10 @@ import numpy as np
 
 from advgeom.defaults import BUDGET
 from advgeom.text import Meaning, Proxy
-from advgeom.text.rewordings import Edit, edited
-from advgeom.text.rewordings.antonyms import reverses_a_word
+from advgeom.tools.audit.edits import Edit, edited
 from advgeom.tools.audit.model import Answer
 from advgeom.tools.audit.rows import TOO_LONG_TO_JUDGE
+from advgeom.tools.audit.synonyms import reverses_a_word
 
 SHORT = 80  # words. A longer text is judged only around its changes
 CONTEXT = 20  # words on each side of a change

@@ -9,13 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from advgeom.data import corpus
-from advgeom.data.words import word_list
 from advgeom.defaults import KINDS
-from advgeom.text import Synonyms
 from advgeom.text.meaning import negations, numbers
-from advgeom.text.rewordings import edited, rule_edits
-from advgeom.text.rewordings.antonyms import reverses_a_word
-from advgeom.text.rewordings.synonyms import MOST_PLACES, Fit, synonyms_of
+from advgeom.tools.audit.edits import edited, word_list
+from advgeom.tools.audit.rules import rule_edits
+from advgeom.tools.audit.synonyms import MOST_PLACES, Fit, Synonyms, reverses_a_word, synonyms_of
 
 
 def rewordings(text, kind):

@@ -380,7 +380,7 @@ def test_a_stopped_audit_reuses_only_what_still_holds(
     (path := tmp_path / "a.txt").write_text("\n".join([*TEXTS, TEXTS[0]]))
     settings = models | {"judge": ruled(), "budget": 0.4, "queries": 1, "device": "cpu"} | RULES
     with monkeypatch.context() as stop:
-        stop.setattr("advgeom.tools.audit.results.render", None)
+        stop.setattr("advgeom.tools.audit.report.render", None)
         with pytest.raises(TypeError):
             audit_file(path, tmp_path, lambda: Auditor(**settings))
     assert len(examined) == len(TEXTS)
@@ -408,7 +408,7 @@ def test_a_stopped_audit_notices_a_change_in_the_judges_folder(
     folder = save_tiny()
     judge = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
     judge.config.id2label = {0: "contradiction", 1: "neutral", 2: "entailment"}
-    monkeypatch.setattr("advgeom.tools.audit.results.render", None)
+    monkeypatch.setattr("advgeom.tools.audit.report.render", None)
 
     def examined_before_a_stop():
         examined.clear()
@@ -447,7 +447,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, models, monkeypatch):
         path.touch()
 
     monkeypatch.setattr("advgeom.tools.audit.files.write_csv", at_the_last_row)
-    monkeypatch.setattr("advgeom.tools.audit.results.render", lambda *_: "")
+    monkeypatch.setattr("advgeom.tools.audit.report.render", lambda *_: "")
     path = tmp_path / "a.txt"
     for rows in (200, 200, 800):
         path.write_text("".join(f"{i} {'word ' * 400}\n" for i in range(rows)))

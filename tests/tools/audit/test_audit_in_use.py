@@ -205,7 +205,7 @@ def test_a_stopped_audit_reuses_no_row_whose_answers_have_changed(run, monkeypat
         MODELS + "\ndef changing(texts): return keywords(open('word.txt').read())(texts)"
     )
     with monkeypatch.context() as stop, pytest.raises(TypeError):
-        stop.setattr("advgeom.tools.audit.results.render", None)
+        stop.setattr("advgeom.tools.audit.report.render", None)
         run("audit texts.csv --target mine:changing --out a")
     Path("word.txt").write_text("by 5 million")  # which no text has, and only rewordings do
     run("audit texts.csv --target mine:changing --out a")
@@ -295,7 +295,7 @@ def test_a_report_that_fails_changes_nothing(run, monkeypatch):
     run("audit texts.csv --target mine:first --out a")
     review({0: "reject"})
     before = files("a")
-    monkeypatch.setattr("advgeom.tools.audit.results.render", None)
+    monkeypatch.setattr("advgeom.tools.audit.report.render", None)
     with pytest.raises(TypeError):
         run("report a")
     assert files("a") == before
@@ -458,7 +458,7 @@ def test_an_audit_runs_and_warns_where_the_default_language_model_cannot_be_had(
     def offline(self, model, device):
         raise ModelUnavailable("offline")
 
-    monkeypatch.setattr("advgeom.text.Synonyms.__init__", offline)
+    monkeypatch.setattr("advgeom.tools.audit.synonyms.Synonyms.__init__", offline)
     with pytest.warns(UserWarning, match="no synonym was tried"):
         assert advgeom.audit(TEXTS[:1], *english, judge=ruled(), budget=2).edits[0] > 0
     with pytest.raises(ValueError, match="offline"):

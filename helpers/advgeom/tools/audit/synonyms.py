@@ -12,13 +12,9 @@ import transformers
 from lemminflect import getAllLemmas, getInflection
 
 from advgeom._torch import check_loaded, from_pretrained, loading, usable, without_autocast
-from advgeom.data.words import WordList, word_list
 from advgeom.defaults import LANGUAGE_MODEL
-from advgeom.text.lexicon import Swap, reword
 from advgeom.text.pretrained import model_key, read_tokenizer
-from advgeom.text.rewordings.antonyms import reverses_a_word
-from advgeom.text.rewordings.edits import Edit
-from advgeom.text.rewordings.reading import SENTENCE_END, Reading
+from advgeom.tools.audit.edits import SENTENCE_END, Edit, Reading, Swap, WordList, reword, word_list
 
 PHRASES = "|".join(sorted(word_list("phrases"), key=len, reverse=True))
 # The longest set phrase that starts here, or else a word. Neither is part of a compound.
@@ -238,3 +234,21 @@ def _inflected(lemma: str, form: str) -> str:
     head, space, particle = lemma.partition(" ")
     spellings = getInflection(head, form, inflect_oov=False)
     return spellings[0] + space + particle if spellings else ""
+
+
+def reverses_a_word(text: str, rewording: str) -> bool:
+    """Whether the rewording loses a word, and gains one that WordNet opposes to it.
+
+    >>> reverses_a_word("Sales rose.", "Sales fell."), reverses_a_word("Sales rose.", "Sales grew.")
+    (True, False)
+    """
+    old = _lemmas(text)
+    new = _lemmas(rewording)
+    pairs = map(sorted, product(old - new, new - old))
+    return any(second in word_list("antonyms").get(first, ()) for first, second in pairs)
+
+
+def _lemmas(text: str) -> set[str]:
+    """The words, and every dictionary form that they may have."""
+    words = set(re.findall("[a-z]+", text.lower()))
+    return words | {lemma for w in words for forms in getAllLemmas(w).values() for lemma in forms}

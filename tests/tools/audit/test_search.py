@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from advgeom.text.lexicon import Swap
-from advgeom.text.rewordings import Edit
+from advgeom.tools.audit.edits import Edit, Swap
 from advgeom.tools.audit.model import Answer
 from advgeom.tools.audit.search import Search, distance_of, fault_of, passages
 

@@ -5,8 +5,9 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from advgeom.text import Proxy, Substitutions, Target
-from advgeom.text.lexicon import Lexicon, Swap, reword
+from advgeom.text import Proxy, Target
+from advgeom.tools.audit.edits import Swap, reword
+from advgeom.tools.audit.geometry import Lexicon, Substitutions
 
 TEXT = "The profit of the bank grew in a strong year."
 

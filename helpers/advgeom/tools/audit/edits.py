@@ -1,14 +1,26 @@
-"""How every kind of edit sees a text: in ordinary case, and with its links and code set aside."""
+"""What an edit is, and how every kind of edit sees a text: in ordinary case, without its links."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Literal, NamedTuple
 
 from lemminflect import getAllLemmas
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from advgeom.data.words import word_list
-from advgeom.text.lexicon import Swap, reword
-from advgeom.text.rewordings.edits import Edit
+from advgeom.data.builtin import SAMPLES
+
+WordList = Literal[
+    "adjectives",
+    "adverbs",
+    "nouns",
+    "verbs",
+    "trends",
+    "function_words",
+    "phrases",
+    "spellings",
+    "antonyms",
+]
 
 VERBATIM = re.compile(
     r"""
@@ -38,6 +50,75 @@ ACRONYMS = frozenset({"IT", "US"})  # which the dictionary would take for words
 ALL_OR_NONE = frozenset({"number", "currency", "order"})
 
 Case = Callable[[str], str]
+
+
+@cache
+def word_list(name: WordList) -> dict[str, tuple[str, ...]]:
+    """Each headword, with the words that the list gives for it.
+
+    All but "spellings" and "antonyms" form a thesaurus. "trends" has the verbs for a quantity that
+    rises or falls, with the plainest synonym first. The thesaurus and spellings are model-written.
+    "antonyms" has each pair of single words that WordNet 3.0 opposes, in alphabetical order.
+    """
+    lines = (SAMPLES / "words" / f"{name}.txt").read_text(encoding="utf-8").splitlines()
+    entries = (line.split(": ") for line in lines)
+    return {headword: tuple(words.split(", ")) for headword, words in entries}
+
+
+class Swap(NamedTuple):
+    """Replace the characters from ``start`` to ``end`` with ``word``."""
+
+    start: int
+    end: int
+    word: str
+
+
+def reword(text: str, swaps: Iterable[Swap]) -> str:
+    """``text`` after swaps that do not overlap."""
+    for swap in sorted(swaps, reverse=True):
+        text = text[: swap.start] + swap.word + text[swap.end :]
+    return text
+
+
+class Edit(NamedTuple):
+    """One change that a writer could make, such as "million" for every "mn"."""
+
+    kind: str
+    name: str
+    swaps: tuple[Swap, ...]
+    """Each replaces at least one character."""
+
+    def overlaps(self, other: "Edit") -> bool:
+        """Whether both replace some character, so that only one of them can be made."""
+        return any(a.start < b.end and b.start < a.end for a in self.swaps for b in other.swaps)
+
+
+def edited(text: str, edits: Iterable[Edit]) -> str:
+    """``text`` after edits that do not overlap."""
+    return reword(text, [swap for edit in edits for swap in edit.swaps])
+
+
+class Rule(NamedTuple):
+    """Replace every match of a pattern, as ``re.sub`` would."""
+
+    name: str
+    """If this is empty, the edit is named after what it replaces."""
+    pattern: str
+    replacement: str | Callable[[re.Match[str]], str]
+    alike: str = ""
+    """A pattern for all that must be written alike. The rule replaces each of them, or none."""
+
+
+def by_rules(kind: str, rules: Iterable[Rule], text: str) -> Iterator[Edit]:
+    """An edit for each rule that matches."""
+    for name, pattern, replacement, alike in rules:
+        swaps = []
+        for match in re.finditer(pattern, text):
+            new = match.expand(replacement) if isinstance(replacement, str) else replacement(match)
+            swaps.append(Swap(match.start(), match.end(), new))
+        if swaps and len(swaps) >= len(re.findall(alike or pattern, text)):
+            changes = (f"{text[start:end].strip()} → {new.strip()}" for start, end, new in swaps)
+            yield Edit(kind, name or ", ".join(dict.fromkeys(changes)), tuple(swaps))
 
 
 class Reading:
