@@ -42,7 +42,7 @@ _turn = threading.Lock()
 
 @dataclass(frozen=True)
 class Workers:
-    """Runs a function on many items. It is pickled with its models, and sent to each worker once.
+    """Workers run a function on many items. It is sent to each worker once, with its models.
 
     Args:
         jobs: The number of processes on this machine, which share its cores.
@@ -63,7 +63,7 @@ class Workers:
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Result]]:
-        """Each item with its result, in the order in which they are finished."""
+        """Yield each item with its result, in the order in which they are finished."""
         waiting = iter(items)
         if self.jobs == 1 and not self.scheduler:
             for item in waiting:
@@ -86,7 +86,7 @@ class Workers:
     def in_order(
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Result]]:
-        """Each item with its result, in the items' order. Few are held, so they may be large."""
+        """Yield each item with its result, in order. Few are held, so the items may be large."""
         if self == SERIAL:
             yield from self.map(function, items)
             return
@@ -107,7 +107,7 @@ SERIAL = Workers()
 
 @contextmanager
 def _local(function: Callable, jobs: int) -> Iterator[Submit]:
-    """New processes, which read the function from a file and end with the ``with`` block."""
+    """Start processes that read the function from a file and end with the ``with`` block."""
     import cloudpickle
     import loky
 
@@ -129,7 +129,7 @@ def _local(function: Callable, jobs: int) -> Iterator[Submit]:
 
 @contextmanager
 def _cluster(function: Callable, scheduler: str) -> Iterator[Submit]:
-    """The workers of a Dask scheduler, which get the function from it."""
+    """Connect to a Dask scheduler, from which its workers get the function."""
     import cloudpickle
 
     try:

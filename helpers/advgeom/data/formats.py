@@ -22,7 +22,7 @@ MOST_PIXELS = 80 * 10**6  # of one image, just under the size at which Pillow wa
 IDX_MAGIC = b"\0\0\x08"  # two zeros, then the code for unsigned bytes
 JPEG_AND_PNG = (".jpeg", ".jpg", ".png")
 NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
-"""The formats that Pillow only identifies, or for which it would run another program."""
+"""Pillow only identifies these formats, or would run another program to decode them."""
 DIMMEST = 64  # a 16-bit image whose high bytes are all below this uses 14 bits at most
 ZIP_FILE = b"PK\x03\x04"  # the mark before each file of a zip archive
 ZIP_ENTRY = b"PK\x01\x02"  # and before each entry of its directory
@@ -35,7 +35,7 @@ UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-"""For each EXIF orientation, what turns the image upright."""
+"""Each EXIF orientation has a transposition that turns the image upright."""
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def check_size(size: int) -> None:
 
 
 def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Every entry, and then a check that the archive has truly ended.
+    """Yield every entry, and then check that the archive has truly ended.
 
     ``tarfile`` takes a missing or damaged header for the end. A whole archive ends in blocks of
     zeros, and to read them is also to check the sum of a compressed one.
@@ -81,7 +81,7 @@ def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
 
 @contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
-    """A zip archive whose directory is whole. ``zipfile`` checks only the files that are read."""
+    """Open a zip archive and check its directory, as ``zipfile`` checks only what is read."""
     with path.open("rb") as file:
         starts_with_a_file = file.read(len(ZIP_FILE)) == ZIP_FILE
         with zipfile.ZipFile(file) as archive:
@@ -98,7 +98,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def read_idx(path: Path) -> NDArray[np.uint8]:
-    """An array of bytes in MNIST's IDX format: plain, ``.gz`` or ``.xz``."""
+    """Read an array of bytes in MNIST's IDX format: plain, ``.gz`` or ``.xz``."""
     opener: Any = {".gz": gzip.open, ".xz": lzma.open}.get(path.suffix.lower(), open)
     with reading(path), opener(path, "rb") as file:
         magic = file.read(len(IDX_MAGIC))
@@ -117,7 +117,7 @@ def read_idx(path: Path) -> NDArray[np.uint8]:
 
 
 def read_npz_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an ``.npz`` file, by name. Pickled arrays are refused."""
+    """Read the arrays of an ``.npz`` file, by name. Pickled arrays are refused."""
     arrays = {}
     with reading(path), open_zip(path) as archive:
         check_size(sum(member.file_size for member in archive.infolist()))
@@ -131,27 +131,24 @@ def read_npz_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_npz(path: Path) -> np.ndarray:
-    """The only array of an ``.npz`` file."""
+    """Read the only array of an ``.npz`` file."""
     arrays = list(read_npz_arrays(path).values())
     if len(arrays) != 1:
         raise ValueError(f"cannot read {path}: it holds {len(arrays)} arrays, not one")
     return arrays[0]
 
 
-def read_class_archive(
-    file: Path | IO[bytes], size: int, source: str, split: str | None = None, skip: str = ""
-) -> Images:
-    """A tar archive of ``CLASS/IMAGE`` files as RGB squares, in order of class and name.
+def read_class_archive(file: Path | IO[bytes], size: int, source: str, skip: str = "") -> Images:
+    """Read a tar archive of ``CLASS/IMAGE`` files as RGB squares, in order of class and name.
 
-    Images are scaled and centre-cropped to ``size``. With ``split``, only ``SPLIT/CLASS/IMAGE``
-    files are read. The class ``skip`` is left out. Nothing is extracted to disk.
+    Images are scaled and centre-cropped to ``size``. The class ``skip`` is left out. Nothing is
+    extracted to disk.
     """
 
     def is_wanted(path: PurePosixPath) -> bool:
         is_image = path.suffix.lower() in JPEG_AND_PNG and not path.name.startswith(".")
         has_class = path.parent.name not in ("", skip)
-        is_in_split = split is None or path.parent.parent.name == split
-        return is_image and has_class and is_in_split
+        return is_image and has_class
 
     found: dict[tuple[str, str], np.ndarray] = {}
     with (
@@ -169,8 +166,7 @@ def read_class_archive(
             with reading(path):
                 found[label, path.name] = fitted(decode(contents), (3, size, size))
         if not found:
-            layout = f"{split}/CLASS/IMAGE" if split else "CLASS/IMAGE"
-            raise ValueError(f"it holds no {layout} files")
+            raise ValueError("it holds no CLASS/IMAGE files")
     order = sorted(found)
     images = np.stack([found[key] for key in order])
     classes, labels = np.unique([label for label, _ in order], return_inverse=True)
@@ -178,13 +174,13 @@ def read_class_archive(
 
 
 def pillow_formats() -> list[str]:
-    """The names of the formats that Pillow decodes by itself."""
+    """List the formats that Pillow decodes by itself."""
     Image.init()
     return [name for name in Image.ID if name not in NOT_DECODED]
 
 
 def decode(file: IO[bytes]) -> Image.Image:
-    """An image file, upright, in 8-bit grey or RGB. Transparency is dropped."""
+    """Decode an image file, upright, in 8-bit grey or RGB. Transparency is dropped."""
     try:
         image: Image.Image = Image.open(file, formats=pillow_formats())
     except Image.UnidentifiedImageError:
@@ -206,7 +202,7 @@ def decode(file: IO[bytes]) -> Image.Image:
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's ``convert`` would clip floats and 16-bit values at 255, and not scale them."""
+    """Scale floats and 16-bit values to bytes. Pillow's ``convert`` would clip them at 255."""
     if image.mode == "F":
         floats = as_images("it", np.asarray(image)[None, None])
         return Image.fromarray(np.rint(255 * floats[0, 0]).astype(np.uint8))
@@ -220,7 +216,7 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's ``exif_transpose`` also rewrites the other tags, and fails if one is mistyped."""
+    """Turn an image upright. Pillow's ``exif_transpose`` fails if any other tag is mistyped."""
     image.load()
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if isinstance(orientation, str | bytes | tuple):

@@ -19,7 +19,7 @@ from advgeom.workers import SERIAL, Workers
 
 
 class Store:
-    """A folder of results. One that is missing or damaged is computed, and the rest are reused.
+    """A store is a folder of results. It computes any that is missing or damaged.
 
     Args:
         folder: By default, a folder in the cache.
@@ -37,18 +37,18 @@ class Store:
     @classmethod
     @contextmanager
     def temporary(cls, workers: Workers = SERIAL) -> Iterator[Self]:
-        """An empty store, for a run that should compute everything and keep nothing."""
+        """Open an empty store, for a run that should compute everything and keep nothing."""
         with tempfile.TemporaryDirectory(prefix="advgeom-") as folder:
             yield cls(Path(folder), workers)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """The result of one call, made in this process."""
+        """Return the stored result of one call, which is made in this process if it is new."""
         return StoredFunction(self, partial(function, *args, **kwargs))()
 
     def map(
         self, function: Callable[[Any], Any], items: Sequence[Any], name: str = ""
     ) -> list[Any]:
-        """The result for each item. A bar called ``name`` shows the progress."""
+        """Return the stored result for each item, showing progress in a bar called ``name``."""
         stored = StoredFunction(self, function)
         with tqdm(desc=name, total=len(items), leave=False, disable=None if name else True) as bar:
             stored.compute_missing(items, bar.update)
@@ -58,7 +58,7 @@ class Store:
         return self._path(key).exists()
 
     def __getitem__(self, key: str) -> Any:
-        """The value under a :func:`fingerprint`. A damaged one raises ``KeyError`` too."""
+        """Read the value under a :func:`fingerprint`. A damaged one raises ``KeyError`` too."""
         return entries.read(self._path(key))
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -77,7 +77,7 @@ class Store:
 
 
 class StoredFunction:
-    """A function whose results are kept. Its own fingerprint, which can be slow, is taken once."""
+    """This function keeps its results. Its own fingerprint, which can be slow, is taken once."""
 
     def __init__(self, store: Store, function: Callable[..., Any]) -> None:
         self.store = store
@@ -85,7 +85,7 @@ class StoredFunction:
         self._fingerprint = fingerprint(function)
 
     def __call__(self, *args: Any) -> Any:
-        """The result, read from its file even when it is new, so that a resumed run is the same."""
+        """Read the result from its file even when it is new, so that a resumed run is the same."""
         store, key = self.store, self._key(*args)
         try:
             entry = store[key]
@@ -129,7 +129,7 @@ class StoredFunction:
 
 
 def _timed(store: Store, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
-    """An entry. The time of any stored call within this one becomes part of this one's."""
+    """Make the entry for a call. Its time includes that of any stored call within it."""
     earlier = dict(store.seconds)
     start = time.process_time()
     result = function(*args)
@@ -140,7 +140,7 @@ def _timed(store: Store, function: Callable[..., Any], *args: Any) -> dict[str, 
 
 @cache
 def commit() -> str:
-    """The commit that the package is running from, or "unknown" outside its own repository."""
+    """Return the commit that the package runs from, or "unknown" outside its repository."""
 
     def git(*arguments: str) -> str:
         return subprocess.check_output(

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 
@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 class Shortlist(Generic[Item]):
     """A shortlist counts its items, and keeps the ``most`` that have the lowest ``key``."""
 
-    def __init__(self, most: int, key: Callable[[Any], float]) -> None:
+    def __init__(self, most: int, key: Callable[[Item], float]) -> None:
         self.count = 0
         self.kept: list[Item] = []
         self._most = most

@@ -19,7 +19,7 @@ DECAY = 0.9  # the share of the first step's size that is lost by the last
 FAINT = 0.01  # the detail at which a pixel takes half of a change, about 2.5 grey levels
 TINY = 1e-30  # keeps a zero gradient from giving NaN
 Preconditioner = Callable[[Tensor, Tensor], Tensor]
-"""Given the clean images and a gradient, the kind of change that is tried."""
+"""A preconditioner maps the clean images and a gradient to the kind of change that is tried."""
 
 
 def orthogonal_pgd(
@@ -31,7 +31,7 @@ def orthogonal_pgd(
     epsilon: float = 8 / 255,
     steps: int = 50,
 ) -> Attacked:
-    """Orthogonal PGD (Bryniarski et al. 2022), within an ℓ∞ budget.
+    """Run orthogonal PGD (Bryniarski et al. 2022) within an ℓ∞ budget.
 
     While an image is classified correctly, a step lowers its logit margin, and otherwise the
     detector's score. It is orthogonal to the other one's gradient, so as not to undo that work.
@@ -97,7 +97,7 @@ def _direction(
     can_fall: Tensor,
     can_rise: Tensor,
 ) -> Tensor:
-    """A unit change to subtract: ``along`` one gradient, and orthogonal to the one ``across``.
+    """Return a unit step that goes ``along`` one gradient and is orthogonal to ``across``.
 
     It moves only the pixels that have room to move.
     """
@@ -114,7 +114,7 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _blur(x: Tensor) -> Tensor:
-    """A 3 × 3 binomial filter."""
+    """Apply a 3 × 3 binomial filter."""
     channels = x.shape[1]
     line = x.new_tensor([0.25, 0.5, 0.25])
     kernel = line.outer(line).expand(channels, 1, 3, 3)
@@ -123,7 +123,7 @@ def _blur(x: Tensor) -> Tensor:
 
 
 def _in_detail(clean: Tensor, gradient: Tensor) -> Tensor:
-    """The gradient where an image has detail, and nothing where it is flat."""
+    """Keep the gradient where an image has detail, and remove it where the image is flat."""
     detail = (clean - _blur(clean)).abs().mean(dim=1, keepdim=True)
     detail = functional.avg_pool2d(detail, 3, stride=1, padding=1)
     least_nearby = -functional.max_pool2d(-detail, 3, stride=1, padding=1)

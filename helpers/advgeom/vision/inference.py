@@ -26,14 +26,14 @@ class NotFinite(ValueError):
 
 
 def as_module(model: object) -> nn.Module:
-    """``model``, if it is a torch module."""
+    """Return ``model``, after checking that it is a torch module."""
     if not isinstance(model, nn.Module):
         raise ValueError(f"model must be a torch module, not {type(model).__name__}")
     return model
 
 
 def as_bytes(images: ArrayLike) -> NDArray[np.uint8]:
-    """Checked images, rounded to 8 bits."""
+    """Check the images, and round them to 8 bits."""
     checked = as_images("images", images)
     if checked.dtype == np.uint8:
         return checked
@@ -44,14 +44,14 @@ def as_bytes(images: ArrayLike) -> NDArray[np.uint8]:
 
 
 def as_tensor(images: np.ndarray, model: nn.Module) -> torch.Tensor:
-    """Checked images as floats in [0, 1], with the type and device of the model's weights."""
+    """Convert checked images to floats in [0, 1], with the type and device of the model."""
     floats = images / 255 if images.dtype == np.uint8 else images.copy()
     first_weight = next(model.parameters(), torch.empty(0))
     return torch.from_numpy(floats).to(first_weight)
 
 
 def batches(images: np.ndarray, model: nn.Module | None = None) -> Iterator[slice]:
-    """Slices that cover the images. Larger images come in smaller batches, to bound the memory.
+    """Yield slices that cover the images. Larger images get smaller batches, to bound memory.
 
     A model that enlarges its input says so with an attribute ``input_shape``, C × H × W.
     """
@@ -71,12 +71,12 @@ def differentiating() -> Iterator[None]:
 
 
 def logits(model: nn.Module, images: ArrayLike) -> Floats:
-    """The model's output for each image."""
+    """Return the model's output for each image."""
     return finite(unchecked_outputs(model, images))
 
 
 def class_logits(model: nn.Module, images: ArrayLike) -> Floats:
-    """The :func:`logits`, if there is one for each of two or more classes."""
+    """Return the :func:`logits`, after checking that there are two or more classes."""
     outputs = logits(model, images)
     if outputs.shape[1] < 2:
         raise ValueError(
@@ -87,24 +87,24 @@ def class_logits(model: nn.Module, images: ArrayLike) -> Floats:
 
 
 def predict(model: nn.Module, images: ArrayLike) -> NDArray[np.int64]:
-    """The index of each image's class."""
+    """Return the index of each image's class."""
     return class_logits(model, images).argmax(axis=1)
 
 
 def embed(model: nn.Module, images: ArrayLike) -> Floats:
-    """The embedding h(x): the input of the model's last linear layer, or its output if none."""
+    """Return the embedding h(x): the input of the model's last linear layer, or else its output."""
     return finite(unchecked_outputs(model, images, penultimate=True))
 
 
 def logit_margin(logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """By how much the logit of class ``y`` exceeds that of its best rival."""
+    """Return the logit of class ``y`` minus the largest of the other logits."""
     own = logits.gather(1, y[:, None]).squeeze(1)
     rivals = logits.scatter(1, y[:, None], -torch.inf)
     return own - rivals.amax(dim=1)
 
 
 def finite(values: np.ndarray) -> np.ndarray:
-    """A model's outputs, or what was computed from them, if every image's row is finite."""
+    """Return a model's outputs, or values computed from them, after checking they are finite."""
     is_finite = np.isfinite(values).all(axis=1)
     if not is_finite.all():
         raise NotFinite(int(is_finite.argmin()))
@@ -113,7 +113,7 @@ def finite(values: np.ndarray) -> np.ndarray:
 
 @torch.no_grad()
 def unchecked_outputs(model: nn.Module, images: ArrayLike, penultimate: bool = False) -> Floats:
-    """The :func:`logits`, or the embeddings if ``penultimate``, which may hold NaN."""
+    """Return the :func:`logits`, or the embeddings if ``penultimate``, even if they hold NaN."""
     model = as_module(model)
     images = as_images("images", images)
     outputs = []
@@ -127,7 +127,7 @@ def unchecked_outputs(model: nn.Module, images: ArrayLike, penultimate: bool = F
 
 
 def export_advice(model: nn.Module) -> str:
-    """The end of the message for a model that fails, if it holds an exported program."""
+    """Return advice to add to an error, if the model that failed holds an exported program."""
     if not any(isinstance(part, torch.fx.GraphModule) for part in model.modules()):
         return ""
     return ". It must take any batch, so export it with dynamic_shapes=[{0: torch.export.Dim.AUTO}]"

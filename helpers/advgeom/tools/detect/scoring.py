@@ -137,8 +137,10 @@ class Batch:
         self.converted = 0
         self.unlike: int | None = None
         """This counts the images that are unlike the calibration images, if that is known."""
-        self.flagged = Shortlist[Example](SHOWN_FLAGGED, lambda shown: -shown.row.score)
-        self.only_unlike = Shortlist[Example](SHOWN_UNLIKE, lambda shown: shown.row.unlike_p_value)
+        self.flagged = Shortlist[Example](SHOWN_FLAGGED, lambda shown: -(shown.row.score or 0))
+        self.only_unlike = Shortlist[Example](
+            SHOWN_UNLIKE, lambda shown: shown.row.unlike_p_value or 0
+        )
         self.unscored = Shortlist[Example](SHOWN_UNSCORED, lambda shown: 0)
 
     def counted(self, row: Row, pixels: np.ndarray | None) -> Row:

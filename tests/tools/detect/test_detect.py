@@ -17,7 +17,7 @@ from scipy.stats import fisher_exact
 from advgeom import CalibratedDetector
 from advgeom.cli import main
 from advgeom.data import fashion_sample
-from advgeom.store import Store
+from advgeom.store import Store, keys
 from advgeom.tools.detect.scoring import CHUNK
 from advgeom.tools.outputs import HIDDEN
 from advgeom.vision import HubClassifier, pgd, predict
@@ -220,7 +220,7 @@ def test_a_stopped_fit_of_an_archive_resumes_to_the_same_detector(
 KILLED_AFTER_ONE_CHUNK = """
 import os, signal, sys
 from advgeom.cli import main
-from advgeom.store import Store
+from advgeom.store import Store, keys
 
 write = Store.__setitem__
 
@@ -275,7 +275,13 @@ def test_progress_is_not_used_after_a_change(
     elif change == "calibration":
         detector.calibration_ += 1
     elif change == "code":
-        monkeypatch.setattr("advgeom.tools.detect.tolerant.ANGLE_OFFSET", 1)
+        edited = shutil.copytree(
+            keys.ROOT / "advgeom", tmp_path / "advgeom", ignore=shutil.ignore_patterns("records")
+        )
+        with (edited / "tools/detect/tolerant.py").open("a") as source:
+            source.write("ANGLE_OFFSET = 1\n")
+        monkeypatch.setattr(keys, "ROOT", tmp_path)
+        monkeypatch.setattr(keys, "_our_source", keys._our_source.__wrapped__)  # with no cache
     else:  # by too little for the detector to refuse the model
         processor = transformers.AutoImageProcessor.from_pretrained(model)
         processor.image_std = [0.2, 0.3, 0.4001]
