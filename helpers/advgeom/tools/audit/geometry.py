@@ -17,6 +17,7 @@ from advgeom import _checks as check
 from advgeom._checks import Floats
 from advgeom.text import Proxy, SoftTokens, Target, cloud_chart
 from advgeom.text.charts import RIDGE, moves
+from advgeom.text.encoders import as_floats
 from advgeom.text.meaning import NEGATIONS, NUMBER_WORDS
 from advgeom.theory.pencil import Pencil
 from advgeom.tools.audit.edits import Swap, reword

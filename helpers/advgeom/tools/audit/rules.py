@@ -291,6 +291,7 @@ SENTENCE_RULES = (order_edits, opener_edits)
 def rule_edits(text: str) -> list[Edit]:
     """The edits that keep the meaning by their construction, and so need no model.
 
+    >>> from advgeom.tools.audit.edits import edited
     >>> text = "Sales fell by 5 mn."
     >>> [edited(text, [edit]) for edit in rule_edits(text) if edit.kind != "opener"]
     ['Sales fell by 5 mn', 'Sales fell by 5 million.']
