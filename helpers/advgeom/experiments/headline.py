@@ -28,7 +28,7 @@ TABLES = {
 
 
 def numbers() -> pd.DataFrame:
-    """In per cent, the authors' figure and ours, with our 95% interval.
+    """Return the authors' figure and ours, in per cent, with our 95% interval.
 
     Paper 1's rows are AUCs for a held-out flip in the corpus. Paper 2's are Algorithm 1's mean
     accuracy over each table's attacks: over every attempt, and then over the ``successes`` alone.
@@ -55,14 +55,14 @@ def numbers() -> pd.DataFrame:
 
 
 def best_reading() -> float:
-    """The mean accuracy on CIFAR-10 of the best combination of readings, over every attempt."""
+    """Return the best combination of readings' mean accuracy on CIFAR-10, over every attempt."""
     record = load_record("search-cifar10")
     accuracies = [Outcomes(record, attack).measure("best combination").value for attack in TABLE_1]
     return float(np.mean(accuracies))
 
 
 def figure() -> Figure:
-    """The authors' figures against ours, with a panel for each paper."""
+    """Draw the authors' figures against ours, with a panel for each paper."""
     table = numbers()
     picture, (first, second) = plt.subplots(2, figsize=(6.4, 4.7), height_ratios=(3, 4))
     _panel(first, table.loc[[BUDGET, BASELINE, MARGIN]])

@@ -20,14 +20,14 @@ _TOLERANCE = "advgeom.experiments.tolerance"
 
 
 class Entry:
-    """A function, or its "module:name", with some of its arguments. These may be entries too."""
+    """An entry is a function, or its "module:name", with settings that may be entries too."""
 
     def __init__(self, function: str | Callable[..., Any], **settings: Any) -> None:
         self.function = function
         self.settings = settings
 
     def bind(self, **inputs: Any) -> Callable[..., Any]:
-        """The function, with its settings and with those ``inputs`` that it has a parameter for.
+        """Give the function its settings, and those ``inputs`` that it has a parameter for.
 
         So its key in the store covers what it uses, and nothing else.
         """
@@ -43,7 +43,7 @@ class Entry:
 
 
 class Recipe(NamedTuple):
-    """An experiment."""
+    """A recipe is an experiment that writes a record."""
 
     run: Entry
     """Returns a ``Record``. It may ask for ``scale``, ``device``, ``store`` and its options."""
@@ -53,12 +53,12 @@ class Recipe(NamedTuple):
 
 
 class DataSet(NamedTuple):
-    """Labelled images. Each data set is also a recipe, of paper 2's detection experiments."""
+    """A data set has labelled images. Each is also a recipe of paper 2's experiments."""
 
     load: Entry
-    """From "train" or "test" to ``Images``."""
+    """This function maps "train" or "test" to ``Images``."""
     classifier: Entry
-    """From the training images to a ``Classifier``. It may ask for ``device`` and ``store``."""
+    """This maps training images to a ``Classifier``, and may ask for ``device`` and ``store``."""
     extended: bool = False
     """Whether its recipe includes the transfer tests, the grid searches and the controls."""
     test_file_suffices: bool = False
@@ -245,7 +245,7 @@ OTHER_RECIPES = {
 
 
 def recipes() -> dict[str, Recipe]:
-    """Paper 1's recipes, then one for each data set, then the rest."""
+    """List paper 1's recipes, then one for each data set, then the rest."""
     detection = {
         name: Recipe(Entry(f"{_PAPER2}.recipes:detection", data_set=name)) for name in DATA_SETS
     }
@@ -253,7 +253,7 @@ def recipes() -> dict[str, Recipe]:
 
 
 def recipe(name: str, scale: str, options: Collection[str] = ()) -> Recipe:
-    """The recipe of this name, if it has this scale and takes these options."""
+    """Return the recipe of this name, if it has this scale and takes these options."""
     known = recipes()
     if name not in known:
         raise ValueError(f"name must be one of {', '.join(map(repr, known))}, not {name!r}")

@@ -24,12 +24,12 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 def cross_entropy(model: nn.Module, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """The usual loss of a classifier."""
+    """Return the usual loss of a classifier."""
     return nn.functional.cross_entropy(model(x), y)
 
 
 def trained(make: Callable[[], Network], fit: Callable[[Network], object], store: Store) -> Network:
-    """A frozen network that is made and fitted with seed 0, unless the store has its weights."""
+    """Make a network with seed 0, fit it unless the store has its weights, and freeze it."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         model = make()

@@ -20,7 +20,7 @@ ANSWER_TOKENS = 8
 
 
 class ZeroShot(nn.Module):
-    """CLIP or SigLIP as a classifier: each logit is τ times the cosine of the image and a prompt.
+    """CLIP or SigLIP classifies here by τ times the cosine of the image and each class's prompt.
 
     The embedding that the detectors read is the image's unit vector. Grey images and images of
     any size are converted inside the model, so attacks act on the pixels as given.
@@ -52,18 +52,18 @@ class ZeroShot(nn.Module):
         return self.head(self.unit_vectors(x))
 
     def unit_vectors(self, x: torch.Tensor) -> torch.Tensor:
-        """The embeddings of a batch of float images."""
+        """Return the embeddings of a batch of float images."""
         side = self.towers.config.vision_config.image_size
         x = nn.functional.interpolate((x - self.mean) / self.spread, side, mode="bilinear")
         v = self.towers.get_image_features(pixel_values=x).pooler_output
         return nn.functional.normalize(v)
 
     def cache_key(self) -> list[Any]:
-        """All that decides the logits. The tokenizer has had its say in the head."""
+        """List what decides the logits. The head already holds the tokenizer's effect."""
         return [self.towers, self.head, self.mean, self.spread]
 
     def nearest_classes(self, names: Sequence[str]) -> list[int]:
-        """For each free-form name, the class whose prompt is the most like its own."""
+        """For each free-form name, return the class whose prompt is the most like its own."""
         return self.head(self._prompts(names)).argmax(dim=1).tolist()
 
     @torch.no_grad()
@@ -80,7 +80,7 @@ class ZeroShot(nn.Module):
 
 
 class Assistant:
-    """A vision-language model that is asked what each image shows."""
+    """The assistant is a vision-language model that is asked what each image shows."""
 
     def __init__(self, model: str | Path = defaults.ASSISTANT, device: str = "cpu") -> None:
         with loading(str(model)):
@@ -93,7 +93,7 @@ class Assistant:
         self.model.to(usable(device))
 
     def answers(self, images: ArrayLike) -> list[str]:
-        """Its most likely answer for each image, of up to eight tokens."""
+        """Return the model's most likely answer for each image, of up to eight tokens."""
         content = [{"type": "image"}, {"type": "text", "text": QUESTION}]
         prompt = self.processor.apply_chat_template(
             [{"role": "user", "content": content}], add_generation_prompt=True
@@ -110,7 +110,7 @@ class Assistant:
         return found
 
     def cache_key(self) -> list[Any]:
-        """All that decides the answers."""
+        """List what decides the answers."""
         return [
             self.model,
             self.model.generation_config.to_json_string(),

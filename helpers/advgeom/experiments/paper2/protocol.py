@@ -159,18 +159,8 @@ def trial_scores(
     return short(np.concatenate(scores))
 
 
-def scores(
-    detectors: Iterable[tuple[str, Detector]], sets: Sets, trials: list[Trial]
-) -> pd.DataFrame:
-    """Return the :func:`trial_rows`, with a column for each detector."""
-    table = trial_rows(sets, trials)
-    for name, detector in detectors:
-        table[name] = trial_scores(detector, sets, trials)
-    return table
-
-
 def side_by_side(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Join several tables of :func:`scores`. A detector has no value in a trial that it lacks."""
+    """Join several tables of scores. A detector has no value in a trial that it lacks."""
     return pd.concat([part.set_index(ROW) for part in parts], axis=1).reset_index()
 
 

@@ -55,8 +55,15 @@ class Bench:
         return Readings(self.model, self.references, self.embeddings, protocol.stacked(self.sets))
 
     def table(self, reading: Reading) -> pd.DataFrame:
-        """Return the features of the stacked sets."""
-        return self.readings.table(reading, protocol.stacked_labels(self.sets, self.sources))
+        """Return the features of the stacked sets. Variants with one reading share them."""
+        if reading not in self._tables:
+            true_labels = protocol.stacked_labels(self.sets, self.sources)
+            self._tables[reading] = self.readings.table(reading, true_labels)
+        return self._tables[reading]
+
+    @cached_property
+    def _tables(self) -> dict[Reading, pd.DataFrame]:
+        return {}  # as a cached property, it stays out of the bench's key in the store
 
 
 class Variant(NamedTuple):
@@ -364,11 +371,12 @@ CHOICES: dict[str, dict[str, Changes]] = {
 """Each open choice has these alternatives to the default."""
 
 
-def accuracy(table: pd.DataFrame, scorer: Scorer, sets: Sets) -> float:
-    """Return the mean accuracy of some features, when each attack has a detector of its own."""
-    features = protocol.unstacked(table.to_numpy(), sets)
+def accuracy(bench: Bench, variant: Variant) -> float:
+    """Return the mean accuracy of a variant, when each attack has a detector of its own."""
+    stacked, scorer = variant.detector(bench.table(variant.reading))
+    features = protocol.unstacked(stacked, bench.sets)
     accuracies = []
-    for trial in protocol.own_trials(sets):
+    for trial in protocol.own_trials(bench.sets):
         attacked = features[trial.attack]
         flags = protocol.out_of_fold(scorer, features["clean"], [attacked], attacked) > 0
         accuracies.append(np.mean(flags == np.repeat([False, True], len(attacked))))
@@ -378,14 +386,14 @@ def accuracy(table: pd.DataFrame, scorer: Scorer, sets: Sets) -> float:
 def grids(bench: Bench, stride: int) -> pd.DataFrame:
     """Try every nth point of Table 7's grid, and then of Table 8's at the best of those."""
 
-    def row(number: int, gw: Changes, table: pd.DataFrame, svm: Changes) -> dict[str, Any]:
-        found = accuracy(table, supervised(SVC(**svm)), bench.sets)
+    def row(number: int, gw: Changes, svm: Changes) -> dict[str, Any]:
+        found = accuracy(bench, Variant(Reading(**gw), supervised(SVC(**svm))))
         return {"table": number, **gw, **svm, "accuracy": found}
 
-    points = [(gw, bench.table(Reading(**gw))) for gw in GW_GRID[::stride]]
-    rows = [row(7, *point, DEFAULT_SVM) for point in points]
+    points = GW_GRID[::stride]
+    rows = [row(7, gw, DEFAULT_SVM) for gw in points]
     best = points[np.argmax([found["accuracy"] for found in rows])]
-    rows += [row(8, *best, svm) for svm in SVM_GRID[::stride]]
+    rows += [row(8, best, svm) for svm in SVM_GRID[::stride]]
     return pd.DataFrame(rows)
 
 
@@ -410,8 +418,7 @@ def combinations(bench: Bench, stride: int) -> pd.DataFrame:
         except ValueError:  # the query cannot be one of the weighted points
             return 0
         if variant.reading not in tried:
-            found = accuracy(bench.table(variant.reading), variant.scorer, bench.sets)
-            tried[variant.reading] = options | {"accuracy": found}
+            tried[variant.reading] = options | {"accuracy": accuracy(bench, variant)}
         return tried[variant.reading]["accuracy"]
 
     best = dict.fromkeys(CHOICES, DEFAULT)
