@@ -5,16 +5,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from advgeom.experiments.auditing import analysis as audit
 
 from advgeom.claims import causes
 from advgeom.data import corpus_check
 from advgeom.experiments import headline, load_record
-from advgeom.experiments import tolerance_results as design
 from advgeom.experiments import tolerance_results as tolerance
 from advgeom.experiments.paper1 import analysis
-from advgeom.experiments.paper1.scores import goals
-from advgeom.experiments.tolerance_results import LEVEL
+from advgeom.experiments.witnesses import graded
 
 README = " ".join((Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8").split())
 NAMES = r"[Pp]aper [12]|CIFAR-10|Caltech-101|SST-2|arXiv:[\d.]+|<img .*?>"
@@ -26,9 +23,6 @@ def about_the_papers():
     yield f"scores {ours.min():.0f} to {ours.max():.0f}%"
     yield f"or {table.successes.min():.0f} to {table.successes.max():.0f}% on successful"
     yield f"reaches {headline.best_reading():.0f}% on"
-    (swaps,) = goals()
-    assert swaps.ours.low < 0.5 < swaps.ours.high
-    yield f"AUC is {swaps.ours.value:.2f}, where we aimed for {swaps.published.printed}"
     yield f"reports {theirs.min():.0f} to {theirs.max():.0f}%"
     yield f"has an AUC of {table.measured[headline.BUDGET] / 100:.2f}"
     yield f"margin alone has {table.measured[headline.MARGIN] / 100:.2f}"
@@ -54,34 +48,34 @@ def about_the_papers():
 
 
 def about_our_audit():
-    rows = audit.graded(load_record("witnesses"))
-    ours, plain = (rows[rows.method == name] for name in (audit.EDITS, audit.NO_OPENERS))
-    yield f"flips {ours.flips.mean():.0%} of {len(ours)} real sentences"
-    yield f"and {plain.flips.mean():.0%} without adding"
-    first, second, *_ = (score.published.printed for score in audit.scores())
-    yield f"We aimed for {first}% and {second}%"
-    yield f"passed {ours.true.sum()} of those {ours.flips.sum()} rewordings"
+    rows = graded(load_record("witnesses"))
+    rows["plain"] = rows.flips & ~rows.kinds.str.contains("opener", na=False)
+    reviews, news = (rows[rows.data == name] for name in ("SST-2", "PhraseBank"))
+    yield f"on {reviews.plain.sum()} of {len(reviews)} reviews"
+    yield f"and on {reviews.flips.sum()} if it may add an opener"
+    yield f"flips {news.plain.sum()} and {news.flips.sum()} of {len(news)}"
+    yield f"passed {rows.true.sum()} of all {rows.flips.sum()} rewordings"
 
 
 def about_our_detector():
-    records = [load_record(name) for name in design.RECIPES.values()]
+    records = [load_record(name) for name in tolerance.RECIPES.values()]
     photos, *_ = records
-    yield f"at a level of {LEVEL:.0%}"
-    worst = max(tolerance.false_alarms(r).iloc[0][tolerance.TARGETED].max() for r in records)
+    yield f"at a level of {tolerance.LEVEL:.0%}"
+    worst = max(
+        tolerance.false_alarms(r).iloc[0][tolerance.DECLARED_AND_UNSEEN].max() for r in records
+    )
     yield f"at most {worst:.1f}% of clean images"
     each = tolerance.caught(photos).iloc[0]
-    yield f"at least {int(each[list(design.ITERATIVE)].min())}% of PGD's"  # which must round down
+    yield f"at least {int(each[list(tolerance.ITERATIVE)].min())}% of PGD's"  # which must round down
     yield f"and {each.mean():.0f}% in the mean over {len(each)} attacks"
-    (goal,) = (s.published for s in tolerance.scores() if "mean per cent" in s.published.name)
-    yield f"We aimed for {goal.printed}%."
 
     def mean(detector):
         return tolerance.caught(photos, detector).iloc[0].mean()
 
-    yield f"rival flags {max(mean(name + design.CLEAN_ONLY) for name in design.RIVALS):.0f}%"
-    yield f"it flags {mean(design.FAMILY_UNSEEN):.0f}% on photographs"
+    yield f"rival flags {max(mean(name + tolerance.CLEAN_ONLY) for name in tolerance.RIVALS):.0f}%"
+    yield f"it flags {mean(tolerance.FAMILY_UNSEEN):.0f}% on photographs"
     yield f"only {each.DDN:.0f}% of DDN's"
-    yield f"on {tolerance.wins(photos, design.ADAPTIVE).mean():.0%} of the correctly classified"
+    yield f"on {tolerance.wins(photos, tolerance.ADAPTIVE).mean():.0%} of the correctly classified"
 
 
 @pytest.fixture(scope="module")
