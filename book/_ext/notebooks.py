@@ -24,7 +24,7 @@ The numbers in the prose are those of the saved outputs.*"""
 INSTALL = """\
 import importlib.util
 
-if not importlib.util.find_spec("advgeom"):
+if not all(map(importlib.util.find_spec, ["advgeom", "vl_convert"])):
     %pip install --quiet "{}\""""
 FOLDED = {"hide-cell", "hide-input", "remove-input"}
 
@@ -45,7 +45,11 @@ def repository() -> str:
 
 def notebook(name: str, executed: nbformat.NotebookNode, body: str) -> nbformat.NotebookNode:
     """A page as a notebook that stands alone: its executed cells, among the prose of its HTML."""
-    how = "The next cell installs it." if repository() else "Run `pip install .` in its source."
+    how = (
+        "The next cell installs it."
+        if repository()
+        else 'Run `pip install ".[figures]"` in its source.'
+    )
     cells = [nbformat.v4.new_markdown_cell(INTRODUCTION.format(how))]
     if repository():
         cells.append(nbformat.v4.new_code_cell(INSTALL.format(_requirement())))
@@ -92,7 +96,7 @@ def launchers(name: str) -> dict[str, str]:
 
 
 def _requirement() -> str:
-    return f"advgeom @ git+https://github.com/{repository()}"
+    return f"advgeom[figures] @ git+https://github.com/{repository()}"
 
 
 def _offer(app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: Any) -> None:

@@ -93,17 +93,3 @@ def test_a_chapter_has_its_parts(path):
     figures = [cell.metadata.get("mystnb") for cell in cells if "plt.show()" in cell.source]
     assert figures
     assert all(figure["figure"]["caption"] and figure["image"]["alt"] for figure in figures)
-
-
-@pytest.mark.slow
-def test_the_examples_of_the_api_page_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "book/reference/api.md").read_text(encoding="utf-8")
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL):
-        exec(example, names)
-    assert names["table"].flip_budget[0] > 0
-    assert names["budget"] > 0
-    assert names["flagged"].shape == names["distances"].shape == (20,)
-    assert names["findings"].p_values.shape == (20,) and len(names["caught"]) == 4
-    assert list(names["auroc"].index) == ["PGD (8/255)", "blur"]

@@ -66,7 +66,7 @@ def about_our_detector():
     )
     yield f"at most {worst:.1f}% of clean images"
     each = tolerance.caught(photos).iloc[0]
-    yield f"at least {int(each[list(tolerance.ITERATIVE)].min())}% of PGD's"  # which must round down
+    yield f"at least {int(each[list(tolerance.ITERATIVE)].min())}% of PGD's"  # rounded down
     yield f"and {each.mean():.0f}% in the mean over {len(each)} attacks"
 
     def mean(detector):

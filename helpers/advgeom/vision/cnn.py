@@ -10,7 +10,7 @@ from advgeom.data.builtin import SAMPLES
 from advgeom.store import Store
 from advgeom.vision.inference import as_tensor
 
-WEIGHTS = SAMPLES / "fashion-mnist" / "small-cnn.safetensors"
+WEIGHTS = SAMPLES / "small-cnn.safetensors"
 CLASSES = 10
 EMBEDDING = 64
 EPOCHS = 12
