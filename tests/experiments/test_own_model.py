@@ -12,8 +12,7 @@ from torch import nn
 
 from advgeom.data import Images
 from advgeom.experiments import Record, Table1, registry, table_1
-from advgeom.experiments.own_model import division
-from advgeom.experiments.own_model.layers import hidden_layers
+from advgeom.experiments.own_model import divide, hidden_layers
 from advgeom.experiments.paper2.stages import SIZES
 from advgeom.store import Store
 from advgeom.vision import fgsm, predict
@@ -55,7 +54,7 @@ IMAGES, LABELS = stripes()
 def brief_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(SIZES, "paper", replace(SIZES["paper"], references=200, epochs=1, episodes=2))
-        patch.setattr("advgeom.vision.attacks.universal.STEPS", 2)
+        patch.setattr("advgeom.vision.attacks.gradient.LEARNING_STEPS", 2)
         yield
 
 
@@ -126,6 +125,26 @@ def test_floats_in_another_order_with_repeats_give_the_same_table(found, cache):
 def test_a_second_call_computes_nothing(found, cache, monkeypatch):
     monkeypatch.setattr(Store, "__setitem__", lambda *_: pytest.fail("a result was computed"))
     assert repr(table_1(classifier(), IMAGES, LABELS, ["FG4", "GB"], cache=cache)) == repr(found)
+
+
+SETTINGS = {"factor": 1}
+
+
+class ReadsAGlobal(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x) * SETTINGS["factor"]
+
+
+def test_a_changed_global_variable_gives_no_stale_result(tmp_path, monkeypatch):
+    def scores(cache):
+        found = table_1(ReadsAGlobal(*classifier()), IMAGES, LABELS, "FG4", "FS", cache=cache)
+        return found.record["scores"]
+
+    before = scores(tmp_path / "used")
+    monkeypatch.setitem(SETTINGS, "factor", 3)
+    after = scores(tmp_path / "used")
+    pd.testing.assert_frame_equal(after, scores(tmp_path / "empty"))
+    assert not after.equals(before)
 
 
 def test_a_saved_table_opens_as_it_was(found, tmp_path):
@@ -227,7 +246,7 @@ def test_bad_input_is_refused_before_any_work(change, message, tmp_path):
 )
 def test_no_image_has_two_uses(count, most_sources, expected):
     images, labels = stripes(count)
-    data, _, uses = division.divide(Images(images, labels, (), ""), most_sources)
+    data, _, uses = divide(Images(images, labels, (), ""), most_sources)
     parts = {
         "spare": data.spare,
         "reference": data.references,

@@ -6,7 +6,7 @@ import pytest
 
 from advgeom import experiments
 from advgeom.experiments import Record, registry, reproduce
-from advgeom.experiments.registry import ATTACK_NAMES, DETECTOR_NAMES, Entry, Recipe
+from advgeom.experiments.registry import Entry, Recipe
 
 
 def test_the_names_are_read_without_any_large_library():
@@ -22,16 +22,19 @@ def test_every_export_exists():
     assert not hasattr(experiments, "missing")
 
 
-def test_every_attack_and_detector_is_spelt_out():
-    assert ATTACK_NAMES.keys() == {*registry.ATTACKS, *registry.ZERO_SHOT_ATTACKS}
-    detectors = {*registry.ALGORITHM_1, *registry.DETECTORS, *registry.ZERO_SHOT_DETECTORS}
-    assert DETECTOR_NAMES.keys() == detectors
+@pytest.mark.parametrize("table", [registry.ATTACKS, registry.DETECTORS])
+def test_every_attack_and_detector_runs_somewhere_and_a_user_can_tell_them_apart(table):
+    assert all(
+        row.runs and {*row.runs} <= {"quick", "paper", "zero-shot"} for row in table.values()
+    )
+    offered = registry.taking_part(table, "paper")
+    assert len({row.title.lower() for row in offered.values()}) == len(offered)
 
 
 def test_a_budget_that_is_spelt_out_is_the_one_that_is_run():
-    for name, entry in (registry.ATTACKS | registry.ZERO_SHOT_ATTACKS).items():
+    for entry in registry.ATTACKS.values():
         if "epsilon" in entry.settings:
-            assert f"({round(255 * entry.settings['epsilon'])}/255" in ATTACK_NAMES[name]
+            assert f"({round(255 * entry.settings['epsilon'])}/255" in entry.title
 
 
 def test_an_entry_is_given_only_the_inputs_that_it_names():
@@ -73,7 +76,8 @@ def test_what_a_recipe_does_not_take_is_refused(arguments, message):
 @pytest.mark.slow
 def test_every_line_names_a_function():
     entries = [recipe.run for recipe in registry.recipes().values()]
+    entries += [*registry.ATTACKS.values(), *registry.DETECTORS.values()]
     for data_set in registry.DATA_SETS.values():
         entries += [data_set.load, data_set.classifier]
     assert all(callable(entry.bind()) for entry in entries)
-    assert {*registry.QUICK_ATTACKS, *registry.COSTLY_ATTACKS} <= set(registry.ATTACKS)
+    assert set(registry.TABLE_1) <= set(registry.ATTACKS)

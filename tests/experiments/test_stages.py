@@ -15,7 +15,7 @@ from advgeom.data import fashion_sample
 from advgeom.experiments import registry, reproduce
 from advgeom.experiments.paper2.protocol import Detector, thresholded
 from advgeom.experiments.paper2.stages import SIZES, Classifier, resnet
-from advgeom.experiments.registry import DataSet, Entry
+from advgeom.experiments.registry import DataSet, Entry, Method
 from advgeom.store import Store, fingerprint
 from advgeom.vision import Attacked, embed, predict
 from advgeom.vision.training import train, trained
@@ -33,8 +33,6 @@ TINY = replace(
     reading_stride=16,
     evasion_sources=4,
     evasion_steps=2,
-    photograph_sources=10,
-    photograph_fitting=200,
 )
 SAMPLES = {split: fashion_sample(split) for split in ("train", "test")}
 
@@ -97,10 +95,12 @@ def run(monkeypatch, tmp_path):
     """After one run with toys alone, a function that runs again, and says which toys ran."""
     monkeypatch.setenv("ADVGEOM_CACHE", str(tmp_path))
     register_toys(monkeypatch)
-    attacks = {"dim": Entry(brighten, levels=5), "glare": Entry(brighten, levels=90)}
+    attacks = {
+        "dim": Method("dim", brighten, levels=5),
+        "glare": Method("glare", brighten, levels=90),
+    }
     monkeypatch.setattr(registry, "ATTACKS", attacks)
-    monkeypatch.setattr(registry, "ALGORITHM_1", {})
-    monkeypatch.setattr(registry, "DETECTORS", {"darkest": Entry(darkest_pixel)})
+    monkeypatch.setattr(registry, "DETECTORS", {"darkest": Method("darkest", darkest_pixel)})
 
     def again():
         LOG.names.clear()
@@ -120,27 +120,27 @@ def test_a_data_set_an_attack_and_a_detector_each_cost_a_function_and_a_line(run
 
 
 def test_a_new_or_changed_attack_reruns_neither_the_training_nor_the_other_attacks(run):
-    registry.ATTACKS["new"] = Entry(brighten, levels=7)
+    registry.ATTACKS["new"] = Method("new", brighten, levels=7)
     assert run()[1] == {"brighten 7", "darkest"}
 
     def edited(model, images, labels, levels):
         return brighten(model, images, labels, levels + 1)
 
-    registry.ATTACKS["dim"] = Entry(edited, levels=5)
+    registry.ATTACKS["dim"] = Method("dim", edited, levels=5)
     record, ran = run()
     assert ran == {"brighten 6", "darkest"}
     assert set(record["scores"].query("attack == 'dim' and attacked").darkest) == {6}
 
 
 def test_a_changed_list_of_detectors_is_never_stale_and_reruns_only_what_is_new(run):
-    registry.DETECTORS["mean"] = Entry(mean_pixel)
+    registry.DETECTORS["mean"] = Method("mean", mean_pixel)
     both, ran = run()
     assert ran == {"mean"} and list(both["scores"])[-2:] == ["darkest", "mean"]
 
     def edited(images):
         return mean_pixel(images // 2)
 
-    registry.DETECTORS["darkest"] = Entry(edited)
+    registry.DETECTORS["darkest"] = Method("darkest", edited)
     del registry.DETECTORS["mean"]
     record, ran = run()
     assert ran == {"mean"} and "mean" not in record["scores"]
@@ -159,7 +159,7 @@ def real_recipes():
     with pytest.MonkeyPatch.context() as patch:
         register_toys(patch, extended=True)
         attacks = {name: registry.ATTACKS[name] for name in ("PGD8", "FG4", "GB", "C_cross 1")}
-        attacks["CW"] = Entry(brighten, levels=90)  # under the name of a costly attack
+        attacks["CW"] = Method("CW", brighten, levels=90, costly=True)
         patch.setattr(registry, "ATTACKS", attacks)
         return reproduce("toy", "paper")
 
@@ -180,7 +180,7 @@ def record(cache):
 def test_the_detection_recipe_scores_every_image_of_every_trial(record):
     assert list(record["classifiers"].model) == ["main", "FNet"]
     assert list(record["grids"].table) == [7, 7, 8, 8]
-    assert list(record["scores"])[4:] == [*registry.ALGORITHM_1, *registry.DETECTORS]
+    assert list(record["scores"])[4:] == list(registry.taking_part(registry.DETECTORS, "paper"))
     trials = set(record["scores"].groupby(["attack", "seen"]).groups)
     assert {("CW", "FG4+PGD8"), ("C_cross 1", "PGD8"), ("FNet FG4", "FG4")} <= trials
     for table in (record["scores"], record["controls"]):

@@ -9,8 +9,8 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from advgeom import prime_quantize
-from advgeom.experiments import registry
 from advgeom.experiments.paper2 import protocol, recipes, variants
+from advgeom.experiments.paper2.attacks import prepared
 from advgeom.experiments.paper2.protocol import out_of_fold
 from advgeom.experiments.paper2.readings import Pixels, k_means, residual_statistics, weighted
 from advgeom.theory.primes import make_key
@@ -68,7 +68,7 @@ def test_the_unrounded_images_round_to_those_of_the_attacks(bench, model, querie
     assert list(sets) == list(wanted)
     for name, floats in sets.items():
         if name != "clean":
-            attacked = registry.ATTACKS[name].bind()(model, sources.images, sources.labels)
+            attacked = prepared(name)(model, sources.images, sources.labels)
             assert np.mean(as_bytes(floats) != attacked.images) < 0.001, name
         is_on_the_grid = np.allclose(255 * floats, np.rint(255 * floats), atol=1e-3)
         assert is_on_the_grid == (name in ("clean", "FG4", "PF", "noise"))

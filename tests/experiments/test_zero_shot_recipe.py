@@ -57,8 +57,8 @@ def test_the_paper_scale_reads_each_answer_as_a_class(tiny_clip, data, tmp_path,
 
 
 def test_a_run_resumes_from_its_stored_tasks(classifier, data, tmp_path, monkeypatch):
-    attacks = {"PGD": zero_shot.registry.ZERO_SHOT_ATTACKS["PGD"]}
-    monkeypatch.setattr(zero_shot.registry, "ZERO_SHOT_ATTACKS", attacks)
+    attacks = {"PGD": zero_shot.registry.ATTACKS["PGD"]}
+    monkeypatch.setattr(zero_shot.registry, "ATTACKS", attacks)
     model = zero_shot.Memoised(classifier)
     first = zero_shot.attempts(model, data[:12], Store(tmp_path))["PGD"]
     lost, *kept = tmp_path.iterdir()

@@ -57,7 +57,9 @@ def test_squeezing_removes_a_lone_pixel():
 @pytest.mark.slow
 def test_magnet_learns_to_notice_noise(references, queries):
     torch.manual_seed(0)
-    noisy = corruptions.frequency(queries.images / 255, np.random.default_rng(0)).clip(0, 1)
+    noisy = corruptions.with_fourier_noise(queries.images / 255, np.random.default_rng(0)).clip(
+        0, 1
+    )
 
     def notices(magnet):
         errors = magnet.score(noisy), magnet.score(queries.images)

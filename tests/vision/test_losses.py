@@ -10,14 +10,13 @@ from numpy.testing import assert_array_equal
 from torch import nn
 
 from advgeom import CalibratedDetector
-from advgeom.data import Images
 from advgeom.experiments import registry
+from advgeom.experiments.paper2.attacks import prepared
 from advgeom.tools.detect.fixed_source import training_attack
 from advgeom.vision import fgsm, pgd, predict
-from advgeom.vision.attacks.adaptive import consistent
+from advgeom.vision.attacks.base import mean_margin
+from advgeom.vision.attacks.gradient import consistent, patch, universal_perturbation
 from advgeom.vision.attacks.libraries import apgd, autoattack, carlini_wagner
-from advgeom.vision.attacks.losses import mean_margin
-from advgeom.vision.attacks.universal import patch, universal
 from advgeom.vision.evasion import orthogonal_pgd
 
 IMAGES = np.random.default_rng(0).integers(40, 216, (24, 1, 12, 12), dtype=np.uint8)
@@ -39,15 +38,16 @@ class Linear(nn.Module):
 
 
 LABELS = predict(Linear(), IMAGES)
-SPARE = Images(IMAGES, LABELS, tuple("0123456789"), "random")
 ATTACKS = {
     "fgsm": fgsm,
     "pgd": partial(pgd, steps=5),
     "apgd": partial(apgd, epsilon=8 / 255, steps=5),
     "autoattack": partial(autoattack, epsilon=8 / 255),
     "carlini_wagner": carlini_wagner,
-    "universal": partial(universal, spare=SPARE, epsilon=16 / 255),
-    "patch": partial(patch, spare=SPARE, side=5),
+    "universal": partial(
+        universal_perturbation, spare_images=IMAGES, spare_labels=LABELS, epsilon=16 / 255
+    ),
+    "patch": partial(patch, spare_images=IMAGES, side=5),
     "adaptive": partial(consistent, weight=0.1),
     "evasion": partial(orthogonal_pgd, suspicion=lambda x: x.mean(dim=(1, 2, 3)), steps=3),
 }
@@ -56,16 +56,16 @@ TRAINING_ATTACKS = ("one step", "many steps", "boundary", "patch")
 
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
-    from advgeom.vision.attacks import libraries
+    import pyautoattack
 
-    class Short(libraries.AutoAttack):
+    class Short(pyautoattack.AutoAttack):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)
             self.apgd.n_iter = self.apgd_targeted.n_iter = self.fab.n_iter = 5
             self.square.n_queries = 5
 
-    monkeypatch.setattr(libraries, "AutoAttack", Short)
-    monkeypatch.setattr("advgeom.vision.attacks.universal.STEPS", 10)
+    monkeypatch.setattr(pyautoattack, "AutoAttack", Short)
+    monkeypatch.setattr("advgeom.vision.attacks.gradient.LEARNING_STEPS", 10)
 
 
 @pytest.mark.filterwarnings("error:the model gives no gradient")
@@ -179,8 +179,7 @@ def test_autoattack_finds_the_flips_that_exist_with_few_classes(classes):
 
 
 def test_the_papers_tables_use_the_papers_loss():
-    for entry in [*registry.ATTACKS.values(), *registry.ZERO_SHOT_ATTACKS.values()]:
-        attack = entry.bind()
+    for attack in map(prepared, registry.ATTACKS):
         defaults = attack.func.__kwdefaults__ or {}
         settings = defaults | attack.keywords
         assert settings.get("loss", "cross-entropy") == "cross-entropy"

@@ -1,5 +1,8 @@
 """The attacks of Table 1 as a user calls them, against those that the recipes run."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -42,12 +45,21 @@ def test_thirteen_attacks_are_public():
     assert not hasattr(attacks, "missing")
 
 
+@pytest.mark.slow
+def test_the_attacks_are_imported_without_their_libraries():
+    code = (
+        "import sys, advgeom.vision.attacks;"
+        "sys.exit(bool({'foolbox', 'pyautoattack'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 @pytest.mark.parametrize("row", CALLS)
 def test_a_public_attack_on_floats_is_the_recipes(row, monkeypatch):
-    monkeypatch.setattr("advgeom.vision.attacks.universal.STEPS", 5)
+    monkeypatch.setattr("advgeom.vision.attacks.gradient.LEARNING_STEPS", 5)
     name, settings = CALLS[row]
     found = getattr(attacks, name)(MODEL, SOURCES.images / 255, list(SOURCES.labels), **settings)
-    expected = suite(SPARE, [row])[row](MODEL, SOURCES.images, SOURCES.labels)
+    expected = suite(SPARE)[row](MODEL, SOURCES.images, SOURCES.labels)
     assert np.array_equal(found.images, expected.images)
     assert not np.array_equal(found.images, SOURCES.images)
 

@@ -10,10 +10,9 @@ from torch import nn
 from advgeom.data import Images
 from advgeom.experiments.paper2.attacks import suite
 from advgeom.vision import embed, pgd, predict
-from advgeom.vision.attacks import adaptive, corruptions
-from advgeom.vision.attacks.adaptive import consistent
+from advgeom.vision.attacks import corruptions, gradient
+from advgeom.vision.attacks.gradient import consistent, patch, universal_perturbation
 from advgeom.vision.attacks.libraries import carlini_wagner
-from advgeom.vision.attacks.universal import patch, universal
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +42,9 @@ NAMES = list(suite(Images(np.zeros((1, 1, 8, 8), np.uint8), np.zeros(1, int), ("
 
 @pytest.mark.parametrize("name", NAMES)
 def test_budget_range_and_seed(linear, name, monkeypatch):
-    monkeypatch.setattr("advgeom.vision.attacks.universal.STEPS", 20)  # enough to reach its limits
+    monkeypatch.setattr(
+        "advgeom.vision.attacks.gradient.LEARNING_STEPS", 20
+    )  # enough to reach its limits
     model, data = linear
     data = data[np.argsort(least_perturbations(model, data, 1))[:6]]
     attack, state = suite(data)[name], torch.get_rng_state()
@@ -98,11 +99,13 @@ def test_pgd_is_as_strong_as_foolboxs(model, queries):
 def test_learned_changes_carry_over_to_other_images(model, references, queries, monkeypatch):
     x, y = queries.images, queries.labels
     noise = corruptions.corrupt(model, x, y, lambda x, rng: x + rng.choice([-0.2, 0.2], x.shape))
-    fooled = universal(model, x, y, references, 0.2).success
+    fooled = universal_perturbation(model, x, y, references.images, references.labels, 0.2).success
     assert binomtest(int(fooled.sum()), len(x), noise.success.mean(), "greater").pvalue < 1e-4
-    pulled = np.sum(predict(model, patch(model, x, y, references, 14).images) == 0)
-    monkeypatch.setattr("advgeom.vision.attacks.universal.STEPS", 0)  # which leaves the patch grey
-    by_grey = np.mean(predict(model, patch(model, x, y, references, 14).images) == 0)
+    pulled = np.sum(predict(model, patch(model, x, y, references.images, 14).images) == 0)
+    monkeypatch.setattr(
+        "advgeom.vision.attacks.gradient.LEARNING_STEPS", 0
+    )  # which leaves the patch grey
+    by_grey = np.mean(predict(model, patch(model, x, y, references.images, 14).images) == 0)
     assert binomtest(int(pulled), len(x), by_grey, "greater").pvalue < 1e-4
 
 
@@ -131,7 +134,8 @@ def test_the_universal_perturbation_is_as_strong_as_arts(art, model, references,
     assert abs(theirs.noise).max() == pytest.approx(0.2)
     x, y = queries.images, queries.labels
     added = corruptions.corrupt(model, x, y, lambda clean, _: clean + theirs.noise)
-    ours = universal(model, x, y, references[:200], 0.2)
+    spare = references[:200]
+    ours = universal_perturbation(model, x, y, spare.images, spare.labels, 0.2)
     assert ours.success.sum() >= added.success.sum() > 0
 
 
@@ -146,7 +150,7 @@ def test_the_patch_is_as_strong_as_arts(art, model, references, queries):
     )
     theirs.generate((references.images[:48] / 255).astype(np.float32), np.zeros(48, int))
     pasted = theirs.apply_patch((queries.images / 255).astype(np.float32), scale).clip(0, 1)
-    ours = patch(model, queries.images, queries.labels, references[:48], 14).images
+    ours = patch(model, queries.images, queries.labels, references.images[:48], 14).images
     pulled = [np.sum(predict(model, x) == 0) for x in (ours, pasted, queries.images)]
     assert pulled[0] >= pulled[1] > pulled[2]
 
@@ -164,7 +168,7 @@ def test_the_adaptive_attack_guesses_only_the_bits_that_have_not_leaked(linear, 
     model, data = linear
     leaked = np.random.default_rng(0).choice([0, 1, np.nan], data.images.shape[1:])
     keys = []
-    monkeypatch.setattr(adaptive, "prime_quantize", lambda x, key, k: keys.append(key) or x)
+    monkeypatch.setattr(gradient, "prime_quantize", lambda x, key, k: keys.append(key) or x)
     consistent(model, data.images[:2], data.labels[:2], 0.1, known_bits=leaked)
     share_of_ones = np.mean(keys, axis=0)
     is_known = ~np.isnan(leaked)
@@ -175,10 +179,10 @@ def test_the_adaptive_attack_guesses_only_the_bits_that_have_not_leaked(linear, 
 def test_each_corruption_has_its_stated_size():
     rng, point = np.random.default_rng(0), np.zeros((1, 2, 41, 41))
     point[0, 0, 20, 35] = 1
-    noise = corruptions.frequency(np.zeros((50, 1, 32, 32)), rng)
+    noise = corruptions.with_fourier_noise(np.zeros((50, 1, 32, 32)), rng)
     assert noise.std() == pytest.approx(0.05, rel=0.02)
 
-    blurred, turned = (f(point, rng)[0] for f in (corruptions.blur, corruptions.rotation))
+    blurred, turned = (f(point, rng)[0] for f in (corruptions.blurred, corruptions.rotated))
     assert not blurred[1].any() and not turned[1].any()
     rows, columns = np.mgrid[-20:21, -20:21]
     assert np.sum(blurred[0] * rows**2) == pytest.approx(1, rel=0.01)

@@ -12,7 +12,7 @@ from advgeom import _checks as check
 from advgeom import experiments
 from advgeom.cli.parser import printable
 from advgeom.defaults import HARMLESS, REPORT, TABLE
-from advgeom.experiments.registry import PAPER1_RECIPES
+from advgeom.experiments import registry
 from advgeom.tools.outputs import Outputs, without_folders
 from advgeom.workers import Workers
 
@@ -175,22 +175,29 @@ def score(a: argparse.Namespace) -> None:
 
 
 def table_1(a: argparse.Namespace) -> None:
-    from advgeom.experiments.own_model import choices
+    attacks = registry.chosen_attacks(a.attacks)
+    detectors = registry.chosen_detectors(a.detectors)
+    Workers(a.jobs)  # which checks the number before anything slow is imported
 
-    options = {
-        "attacks": choices.chosen_attacks(a.attacks),
-        "detectors": choices.chosen_detectors(a.detectors),
-        "sources": a.sources,
-        "loss": a.loss,
-        "jobs": Workers(a.jobs).jobs,  # which checks it
-    }
-    from advgeom.experiments.own_model.division import FEWEST_SOURCES
-    from advgeom.experiments.own_model.files import table_1_of_files
+    from advgeom.experiments import own_model
+    from advgeom.tools.detect.commands import read_clean
 
-    check.integer("sources", a.sources, FEWEST_SOURCES)
-    names = ["table-1.csv", "table-1.zip"]
-    with Outputs("table", a.out, names, [a.images, a.labels]) as outputs:
-        table_1_of_files(_labelled_pictures(a), a.model, outputs, a.device, say, a.size, **options)
+    check.integer("sources", a.sources, own_model.FEWEST_SOURCES)
+    numbers, record = "table-1.csv", "table-1.zip"
+    with Outputs("table", a.out, [numbers, record], [a.images, a.labels]) as outputs:
+        pictures = _labelled_pictures(a)
+        model, images, labels = read_clean(
+            pictures, a.model, a.device, say, a.size, needs_labels=True
+        )
+        assert labels is not None
+        options = {"sources": a.sources, "loss": a.loss, "jobs": a.jobs, "say": say}
+        with outputs.progress() as progress, outputs.drafts() as drafts:
+            found = own_model.table_1(
+                model, images, labels, attacks, detectors, cache=progress, **options
+            )
+            found.record.save(drafts / record)
+            found.numbers().to_csv(drafts / numbers, index=False, float_format="%.6g")
+    say(f"\n{found.text()}\n")
     say(f"wrote {outputs.paths[0]} and {outputs.paths[1]}")
 
 
@@ -244,7 +251,7 @@ def scorecard(a: argparse.Namespace) -> None:
 
 
 def reproduce(a: argparse.Namespace) -> None:
-    names = list(PAPER1_RECIPES) if a.name == "paper1" else [a.name]
+    names = list(registry.PAPER1_RECIPES) if a.name == "paper1" else [a.name]
     suffix = "" if a.scale == "paper" else f"-{a.scale}"
     with ExitStack() as stack:  # so that every record is checked before any is computed
         files = [Outputs("record", a.out, [f"{n}{suffix}.zip"], [a.paraphrases]) for n in names]

@@ -5,15 +5,14 @@ import os
 import pandas as pd
 
 from advgeom.experiments.paper1 import scores as paper1_scores
-from advgeom.experiments.paper2 import analysis as paper2_scores
-from advgeom.experiments.paper2 import later as later_scores
+from advgeom.experiments.paper2 import analysis, later
 from advgeom.experiments.published import Score
 
 
 def scores() -> list[Score]:
     """Return the rows of the scorecard: paper 1's, paper 2's, and its later version's."""
     try:
-        return [*paper1_scores.scores(), *paper2_scores.scores(), *later_scores.scores()]
+        return [*paper1_scores.scores(), *analysis.scores(), *later.scores()]
     except (LookupError, AttributeError) as error:  # pandas' words for a missing column
         if folder := os.environ.get("ADVGEOM_RECORDS"):
             raise ValueError(

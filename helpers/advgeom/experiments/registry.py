@@ -1,17 +1,21 @@
-"""Every recipe, data set, attack and detector, by name. To add one, write a function and a line.
+"""Every recipe, data set, attack and detector is a row of one of these tables.
 
-A line names its function as "module:function", so that reading this file imports nothing slow.
+A row names its function as "module:function", so that reading this file imports nothing slow.
 """
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
+from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
 from advgeom.defaults import TARGET
 
 SCALES = ("quick", "development", "paper")
+Runs = tuple[str, ...]
+BOTH_SCALES: Runs = ("quick", "paper")
+ZERO_SHOT: Runs = ("zero-shot",)
 
 _ATTACKS = "advgeom.vision.attacks"
 _PAPER1 = "advgeom.experiments.paper1"
@@ -26,20 +30,53 @@ class Entry:
         self.function = function
         self.settings = settings
 
-    def bind(self, **inputs: Any) -> Callable[..., Any]:
-        """Give the function its settings, and those ``inputs`` that it has a parameter for.
+    def resolve(self) -> Callable[..., Any]:
+        """Return the function, and import it if it was given by name."""
+        if isinstance(self.function, str):
+            return pkgutil.resolve_name(self.function)
+        return self.function
 
-        So its key in the store covers what it uses, and nothing else.
+    def asks_for(self, name: str) -> bool:
+        """Say whether the function has a parameter of this name."""
+        return name in inspect.signature(self.resolve()).parameters
+
+    def bind(self, **inputs: Any) -> Callable[..., Any]:
+        """Give the function its settings, and those of the ``inputs`` that it asks for.
+
+        Its key in the store then covers what it uses, and nothing else.
         """
-        function = self.function
-        if isinstance(function, str):
-            function = pkgutil.resolve_name(function)
-        assert callable(function)
-        parameters = inspect.signature(function).parameters
-        arguments = {name: value for name, value in inputs.items() if name in parameters}
+        arguments = {name: value for name, value in inputs.items() if self.asks_for(name)}
         for name, value in self.settings.items():
             arguments[name] = value.bind() if isinstance(value, Entry) else value
-        return partial(function, **arguments)
+        return partial(self.resolve(), **arguments)
+
+
+class Method(Entry):
+    """A method is an attack or a detector.
+
+    Args:
+        title: How tables and figures spell it out.
+        runs: Where it takes part: in a data set's recipe at the "quick" or the "paper" scale, or in
+            the "zero-shot" test. ``table-1`` offers the methods of the paper's scale.
+        costly: Whether an attack is so slow that the recipes give it fewer grey images.
+        ablation: Whether a detector is a part of Algorithm 1, which ``table-1`` runs only if asked.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        function: str | Callable[..., Any],
+        *,
+        runs: Runs = BOTH_SCALES,
+        costly: bool = False,
+        ablation: bool = False,
+        **settings: Any,
+    ) -> None:
+        super().__init__(function, **settings)
+        self.title = title
+        self.runs = runs
+        self.costly = costly
+        self.ablation = ablation
 
 
 class Recipe(NamedTuple):
@@ -49,7 +86,7 @@ class Recipe(NamedTuple):
     """Returns a ``Record``. It may ask for ``scale``, ``device``, ``store`` and its options."""
     options: tuple[str, ...] = ()
     """Which of "target" and "paraphrases" a user may give."""
-    scales: tuple[str, ...] = ("quick", "paper")
+    scales: tuple[str, ...] = BOTH_SCALES
 
 
 class DataSet(NamedTuple):
@@ -63,6 +100,8 @@ class DataSet(NamedTuple):
     """Whether its recipe includes the transfer tests, the grid searches and the controls."""
     test_file_suffices: bool = False
     """Whether the test images are divided four to one where the training images are missing."""
+    downloaded: bool = False
+    """Whether it needs a download, which the quick scale avoids by taking the built-in images."""
 
 
 def _resnet(**settings: Any) -> Entry:
@@ -74,139 +113,146 @@ DATA_SETS = {
         Entry("advgeom.data:load_cifar10"),
         _resnet(size=64, epochs=10, shift=4, mirror=True),
         extended=True,
+        downloaded=True,
     ),
     "fashion-mnist": DataSet(
-        Entry("advgeom.data:load_fashion_mnist"), _resnet(size=28, epochs=4, shift=1, mirror=True)
+        Entry("advgeom.data:load_fashion_mnist"),
+        _resnet(size=28, epochs=4, shift=1, mirror=True),
+        downloaded=True,
     ),
     "kmnist": DataSet(
         Entry("advgeom.data:load_kmnist"),
         _resnet(size=28, epochs=10, shift=2, mirror=False),
         test_file_suffices=True,
+        downloaded=True,
     ),
 }
 
 
-def _on_papers_loss(name: str, **settings: Any) -> Entry:
-    return Entry(f"{_ATTACKS}.{name}", loss="cross-entropy", **settings)
+def _attack(title: str, function: str, runs: Runs = ("paper",), **settings: Any) -> Method:
+    return Method(title, f"{_ATTACKS}:{function}", runs=runs, **settings)
 
 
-def _corruption(name: str) -> Entry:
-    return Entry(f"{_ATTACKS}.corruptions:corrupt", change=Entry(f"{_ATTACKS}.corruptions:{name}"))
+def _within(levels: int, title: str, function: str, **settings: Any) -> Method:
+    return _attack(f"{title} ({levels}/255)", function, epsilon=levels / 255, **settings)
 
 
-# An attack maps a model, images and labels to ``Attacked``. It may ask for ``spare`` images to
-# learn on. These are Table 5's, under the paper's abbreviations: a number is a budget in 255ths,
-# and a fraction is a patch's share of the side. The paper gives no weight for C_cross or C_ms.
+def _adaptive(weight: float, multi_scale: bool = False, **settings: Any) -> Method:
+    title = f"adaptive {'multi-scale' if multi_scale else 'cross-space'} (weight {weight})"
+    return _attack(title, "gradient.consistent", weight=weight, multi_scale=multi_scale, **settings)
+
+
+# An attack maps a model, images and labels to ``Attacked``. It may ask for ``loss``, and for
+# ``spare_images`` and ``spare_labels`` to learn on. These are Table 5's and section 6.4's, under
+# the paper's abbreviations. The paper gives no weight for C_cross or C_ms.
 ATTACKS = {
-    "AA4": _on_papers_loss("libraries:autoattack", epsilon=4 / 255),
-    "AA8": _on_papers_loss("libraries:autoattack", epsilon=8 / 255),
-    "PGD4": _on_papers_loss("gradient:pgd", epsilon=4 / 255),
-    "PGD8": _on_papers_loss("gradient:pgd", epsilon=8 / 255),
-    "SQ4": Entry(f"{_ATTACKS}.libraries:square", epsilon=4 / 255),
-    "SQ8": Entry(f"{_ATTACKS}.libraries:square", epsilon=8 / 255),
-    "AP4": _on_papers_loss("libraries:apgd", epsilon=4 / 255),
-    "AP8": _on_papers_loss("libraries:apgd", epsilon=8 / 255),
-    "FG4": _on_papers_loss("gradient:fgsm", epsilon=4 / 255),
-    "FG8": _on_papers_loss("gradient:fgsm", epsilon=8 / 255),
-    "UP4": _on_papers_loss("universal:universal", epsilon=4 / 255),
-    "UP8": _on_papers_loss("universal:universal", epsilon=8 / 255),
-    "UP12": _on_papers_loss("universal:universal", epsilon=12 / 255),
-    "CW": Entry(f"{_ATTACKS}.libraries:carlini_wagner", tempered=False),
-    "PT1/4": Entry(f"{_PAPER2}.attacks:patch", share=1 / 4),
-    "PT1/2": Entry(f"{_PAPER2}.attacks:patch", share=1 / 2),
-    "SA": Entry(f"{_ATTACKS}.libraries:spatial"),
-    "FA": _corruption("frequency"),
-    "GB": _corruption("blur"),
-    "PF": _corruption("pixel_flip"),
-    "SR": _corruption("rotation"),
-    "noise": _corruption("harmless_noise"),
-    "C_cross 0.01": _on_papers_loss("adaptive:consistent", weight=0.01),
-    "C_cross 0.1": _on_papers_loss("adaptive:consistent", weight=0.1),
-    "C_cross 1": _on_papers_loss("adaptive:consistent", weight=1),
-    "C_ms 0.01": _on_papers_loss("adaptive:consistent", weight=0.01, multi_scale=True),
-    "C_ms 0.1": _on_papers_loss("adaptive:consistent", weight=0.1, multi_scale=True),
-    "C_ms 1": _on_papers_loss("adaptive:consistent", weight=1, multi_scale=True),
+    "AA4": _within(4, "AutoAttack", "autoattack", costly=True),
+    "AA8": _within(8, "AutoAttack", "autoattack", costly=True),
+    "PGD4": _within(4, "PGD", "pgd"),
+    "PGD8": _within(8, "PGD", "pgd", runs=BOTH_SCALES),
+    "SQ4": _within(4, "Square", "square", costly=True),
+    "SQ8": _within(8, "Square", "square", costly=True),
+    "AP4": _within(4, "Auto-PGD", "apgd"),
+    "AP8": _within(8, "Auto-PGD", "apgd"),
+    "FG4": _within(4, "FGSM", "fgsm", runs=BOTH_SCALES),
+    "FG8": _within(8, "FGSM", "fgsm"),
+    "UP4": _within(4, "universal", "universal_perturbation"),
+    "UP8": _within(8, "universal", "universal_perturbation"),
+    "UP12": _within(12, "universal", "universal_perturbation"),
+    "CW": _attack("Carlini-Wagner", "carlini_wagner", costly=True),
+    "PT1/4": _attack("patch (1/4 of the side)", "patch", side=Fraction(1, 4)),
+    "PT1/2": _attack("patch (1/2 of the side)", "patch", side=Fraction(1, 2)),
+    "SA": _attack("spatial", "spatial"),
+    "FA": _attack("frequency", "frequency"),
+    "GB": _attack("blur", "blur", runs=BOTH_SCALES),
+    "PF": _attack("pixel flip", "pixel_flip"),
+    "SR": _attack("rotation", "rotation"),
+    "PGD": _attack("PGD (8/255, 10 steps)", "pgd", epsilon=8 / 255, steps=10, runs=ZERO_SHOT),
+    "APGD": _attack(
+        "Auto-PGD (8/255, 10 steps)", "apgd", epsilon=8 / 255, steps=10, runs=ZERO_SHOT
+    ),
+    "FG": _within(8, "FGSM", "fgsm", runs=ZERO_SHOT),
+    "noise": _attack(
+        "random noise (8/255)",
+        "corruptions.corrupt",
+        change=Entry(f"{_ATTACKS}.corruptions:with_random_signs"),
+        runs=BOTH_SCALES + ZERO_SHOT,
+    ),
+    "C_cross 0.01": _adaptive(0.01),
+    "C_cross 0.1": _adaptive(0.1),
+    "C_cross 1": _adaptive(1, runs=BOTH_SCALES),
+    "C_ms 0.01": _adaptive(0.01, multi_scale=True),
+    "C_ms 0.1": _adaptive(0.1, multi_scale=True),
+    "C_ms 1": _adaptive(1, multi_scale=True),
 }
-TABLE_1 = (  # at the budgets that we infer from Table 14
+TABLE_1 = (  # the paper's rows in its order, at the budgets that we infer from Table 14
     "AA4", "CW", "PT1/2", "PGD8", "SA", "SQ8", "UP4", "AP4", "FG4", "FA", "GB", "PF", "SR",
 )  # fmt: skip
-VALIDATED_ATTACKS = TABLE_1[1:]  # AutoAttack is costly, and most of its successes are APGD's
-QUICK_ATTACKS = ("PGD8", "FG4", "GB", "noise", "C_cross 1")
-COSTLY_ATTACKS = ("AA4", "AA8", "CW", "SQ4", "SQ8")  # these get fewer grey images
-ZERO_SHOT_ATTACKS = {  # these may ask for a ``seed``
-    "PGD": _on_papers_loss("gradient:pgd", epsilon=8 / 255, steps=10),
-    "APGD": _on_papers_loss("libraries:apgd", epsilon=8 / 255, steps=10),
-    "FG": _on_papers_loss("gradient:fgsm", epsilon=8 / 255),
-    "noise": _corruption("harmless_noise"),
+
+
+def _detector(title: str, function: str, **settings: Any) -> Method:
+    return Method(title, f"{_PAPER2}.detectors:{function}", **settings)
+
+
+def _algorithm_1(name: str) -> Method:
+    ablation = name != "Algorithm 1"
+    title = f"Algorithm 1, {name}" if ablation else name
+    return _detector(
+        title, "algorithm_1", name=name, runs=BOTH_SCALES + ZERO_SHOT, ablation=ablation
+    )
+
+
+# A detector returns a ``Detector``. It may ask for any of ``paper2.detectors.inputs``, or in the
+# zero-shot test for those that ``paper2.zero_shot`` offers. MD, FS, MAD and MN are appendix I's.
+DETECTORS = {
+    "Algorithm 1": _algorithm_1("Algorithm 1"),
+    "local only": _algorithm_1("local only"),
+    "global only": _algorithm_1("global only"),
+    "no quantizer": _algorithm_1("no quantizer"),
+    "true label (an oracle)": _detector("true label (an oracle)", "oracle", runs=ZERO_SHOT),
+    "MD": _detector("Mahalanobis", "mahalanobis", false_alarms=0.15, runs=BOTH_SCALES + ZERO_SHOT),
+    "FS": _detector("Feature Squeezing", "squeezing", false_alarms=0.2),
+    "MAD": _detector("MetaAdvDet", "meta_detector"),
+    "MN": _detector("MagNet", "magnet", false_alarms=0.15),
+    "MD by layers": _detector("Mahalanobis by layers", "mahalanobis_by_layers"),
+    "top logit": _detector("top logit", "top_logit", runs=ZERO_SHOT),
 }
 
-# A detector returns a ``Detector``. It may ask for any of ``paper2.detectors.inputs``.
-ALGORITHM_1 = {  # with Table 2b's two halves of it, and the same without its quantizer
-    name: Entry(f"{_PAPER2}.detectors:algorithm_1", name=name)
-    for name in ("Algorithm 1", "local only", "global only", "no quantizer")
-}
-DETECTORS = {  # which Algorithm 1 and our detector are compared with. The first four: appendix I
-    "MD": Entry(f"{_PAPER2}.detectors:mahalanobis", false_alarms=0.15),
-    "FS": Entry(f"{_PAPER2}.detectors:squeezing", false_alarms=0.2),
-    "MAD": Entry(f"{_PAPER2}.detectors:meta_detector"),
-    "MN": Entry(f"{_PAPER2}.detectors:magnet", false_alarms=0.15),
-    "MD by layers": Entry(f"{_PAPER2}.detectors:mahalanobis_by_layers"),
-}
-ZERO_SHOT_DETECTORS = {  # ``paper2.zero_shot`` offers their inputs
-    "true label (an oracle)": Entry(f"{_PAPER2}.detectors:oracle"),
-    "MD": Entry(f"{_PAPER2}.detectors:mahalanobis_of_embeddings"),
-    "top logit": Entry(f"{_PAPER2}.detectors:top_logit"),
-}
+# The chapters relabel their tables with these two columns.
+ATTACK_NAMES = {name: attack.title for name, attack in ATTACKS.items()}
+DETECTOR_NAMES = {name: detector.title for name, detector in DETECTORS.items()}
 
-# Tables and figures spell out the attacks and the detectors like this.
-ATTACK_NAMES = {
-    "AA4": "AutoAttack (4/255)",
-    "AA8": "AutoAttack (8/255)",
-    "PGD4": "PGD (4/255)",
-    "PGD8": "PGD (8/255)",
-    "SQ4": "Square (4/255)",
-    "SQ8": "Square (8/255)",
-    "AP4": "Auto-PGD (4/255)",
-    "AP8": "Auto-PGD (8/255)",
-    "FG4": "FGSM (4/255)",
-    "FG8": "FGSM (8/255)",
-    "UP4": "universal (4/255)",
-    "UP8": "universal (8/255)",
-    "UP12": "universal (12/255)",
-    "CW": "Carlini-Wagner",
-    "PT1/4": "patch (1/4 of the side)",
-    "PT1/2": "patch (1/2 of the side)",
-    "SA": "spatial",
-    "FA": "frequency",
-    "GB": "blur",
-    "PF": "pixel flip",
-    "SR": "rotation",
-    "noise": "random noise (8/255)",
-    "C_cross 0.01": "adaptive cross-space (weight 0.01)",
-    "C_cross 0.1": "adaptive cross-space (weight 0.1)",
-    "C_cross 1": "adaptive cross-space (weight 1)",
-    "C_ms 0.01": "adaptive multi-scale (weight 0.01)",
-    "C_ms 0.1": "adaptive multi-scale (weight 0.1)",
-    "C_ms 1": "adaptive multi-scale (weight 1)",
-    # In the zero-shot test:
-    "PGD": "PGD (8/255, 10 steps)",
-    "APGD": "Auto-PGD (8/255, 10 steps)",
-    "FG": "FGSM (8/255)",
-}
-DETECTOR_NAMES = {
-    "Algorithm 1": "Algorithm 1",
-    "local only": "Algorithm 1, local only",
-    "global only": "Algorithm 1, global only",
-    "no quantizer": "Algorithm 1, no quantizer",
-    "MD": "Mahalanobis",
-    "FS": "Feature Squeezing",
-    "MAD": "MetaAdvDet",
-    "MN": "MagNet",
-    "MD by layers": "Mahalanobis by layers",
-    # In the zero-shot test:
-    "true label (an oracle)": "true label (an oracle)",
-    "top logit": "top logit",
-}
+
+def taking_part(table: Mapping[str, Method], run: str) -> dict[str, Method]:
+    """Select the attacks or the detectors that take part in one kind of run."""
+    return {name: method for name, method in table.items() if run in method.runs}
+
+
+def chosen_attacks(names: Iterable[str] | None) -> list[str]:
+    """Abbreviate the names of a user's attacks. By default they are those of Table 1."""
+    return _chosen("attack", ATTACKS, TABLE_1 if names is None else names)
+
+
+def chosen_detectors(names: Iterable[str] | None) -> list[str]:
+    """Abbreviate the names of a user's detectors. By default they are all but the ablations."""
+    if names is None:
+        names = [name for name, row in taking_part(DETECTORS, "paper").items() if not row.ablation]
+    return _chosen("detector", DETECTORS, names)
+
+
+def _chosen(kind: str, table: Mapping[str, Method], names: Iterable[str]) -> list[str]:
+    """Look up some names, each of which may be abbreviated or spelt out, in any case."""
+    known = taking_part(table, "paper")
+    index = {form.lower(): key for key in known for form in (key, known[key].title)}
+    keys = []
+    for name in [names] if isinstance(names, str) else names:
+        if str(name).lower() not in index:
+            listed = ", ".join(map(repr, known))
+            raise ValueError(f"no {kind} is called {name!r}: choose among {listed}")
+        keys.append(index[name.lower()])
+    if not keys:
+        raise ValueError(f"choose at least one {kind}")
+    return list(dict.fromkeys(keys))
 
 
 def _on_sentences(name: str) -> Recipe:

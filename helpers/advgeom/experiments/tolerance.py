@@ -6,6 +6,7 @@ ART's detectors take their architecture from the user, and learn from the same i
 
 import time
 from collections.abc import Callable, Collection, Mapping
+from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,9 +22,8 @@ from advgeom.data.datasets import Unavailable, local_file
 from advgeom.defaults import HARMLESS, PHOTO_RESNET
 from advgeom.experiments import registry
 from advgeom.experiments import tolerance_results as design
-from advgeom.experiments.paper2 import attacks
-from advgeom.experiments.paper2 import protocol as tables
-from advgeom.experiments.paper2.attacks import Attack, patch
+from advgeom.experiments.paper2 import attacks, protocol
+from advgeom.experiments.paper2.attacks import Attack
 from advgeom.experiments.paper2.protocol import Sets, Tables
 from advgeom.experiments.paper2.stages import predictions, prepare, provenance
 from advgeom.experiments.records import Record
@@ -36,7 +36,8 @@ from advgeom.tools.detect.tolerant import HIDDEN_UNITS
 from advgeom.tools.readers.labels import ClassNames
 from advgeom.tools.readers.pictures import Pictures
 from advgeom.vision import Attacked, HubClassifier, embed, fgsm, pgd, predict, small_cnn
-from advgeom.vision.attacks.libraries import apgd, carlini_wagner, ddn
+from advgeom.vision.attacks import apgd, carlini_wagner, patch
+from advgeom.vision.attacks.libraries import ddn
 from advgeom.vision.baselines import feature_squeezing
 from advgeom.vision.evasion import orthogonal_pgd
 
@@ -84,8 +85,8 @@ def on_photos(scale: str, device: str, store: Store) -> Record:
     suite = photo_attacks(fitting)
     if scale == "quick":
         suite = attacks.among(suite, ("DDN", "PGD8", "FG8"))
-    tasks = [(few if name == "CW" else sources, attack) for name, attack in suite.items()]
-    attacked = dict(zip(suite, attacks.run_tasks(model, tasks, store), strict=True))
+    tasks = {name: [(few if name == "CW" else sources, attack)] for name, attack in suite.items()}
+    attacked = attacks.run_tasks(model, tasks, store)
 
     sets = _sets(sources, attacked)
     found = _tolerant(model, fitting, sources, attacked, few, sizes.evasion_steps, store)
@@ -115,7 +116,7 @@ def on_small_images(
     fixed, _ = _fitted(model, fitting, (), store)
     sets = _sets(sources, attacked)
     p_values = np.concatenate(store.map(fixed.p_values, list(sets.values()), "scores"))
-    beside = tables.listed(sets, "set").assign(**{design.FIXED: tables.short(p_values)})
+    beside = protocol.listed(sets, "set").assign(**{design.FIXED: protocol.short(p_values)})
     found["p-values"] = found["p-values"].merge(beside, how="left")
     return Record(found, provenance(data, classifier) | {"fitted on": len(fitting)})
 
@@ -141,7 +142,7 @@ def load_photos(model: HubClassifier) -> Images:
 def photo_attacks(spare: Images) -> dict[str, Attack]:
     """Return the attacks on photographs, the slowest first. The patch is learned on ``spare``."""
     attacks: dict[str, Attack] = {
-        "PT1/4": partial(patch, spare=spare, share=1 / 4, loss="scale-free"),
+        "PT1/4": partial(patch, spare_images=spare.images, side=Fraction(1, 4)),
         "CW": carlini_wagner,
         "DDN": partial(ddn, steps=DDN_STEPS),
         "AP4": partial(apgd, epsilon=4 / 255, steps=STEPS, loss="cross-entropy"),
@@ -157,7 +158,7 @@ def _sets(sources: Images, attacked: Mapping[str, Attacked]) -> Sets:
     """Collect the sources as they are, under each attack, and under each change."""
     rng = np.random.default_rng(0)
     changed = {text: changes.parse(text)(sources.images, rng) for text in design.CHANGES}
-    return tables.versions(sources.images, attacked) | changed
+    return protocol.versions(sources.images, attacked) | changed
 
 
 def _fitted(
@@ -198,16 +199,15 @@ def _tolerant(
     adaptive = partial(
         orthogonal_pgd, suspicion=detector.differentiable, enough=enough, steps=evasion_steps
     )
-    (aware,) = attacks.run_tasks(model, [(few, adaptive)], store)
-    attacked = {**attacked, design.ADAPTIVE: aware}
+    attacked = {**attacked, **attacks.run({design.ADAPTIVE: adaptive}, model, few, store)}
 
     sets = _sets(sources, attacked)
     read = store.map(detector.features_.predictions_and_rows, list(sets.values()), "features")
     rows = np.concatenate([joined(groups) for _, groups in read])
-    table = tables.listed(sets, "set")
+    table = protocol.listed(sets, "set")
     table["prediction"] = np.concatenate([classes for classes, _ in read])
     table[design.TOLERANT] = _p_values(detector.calibration_, detector.score_.scores(rows))
-    table[design.UNLIKE] = tables.short(detector.novelty_.p_values(rows))
+    table[design.UNLIKE] = protocol.short(detector.novelty_.p_values(rows))
 
     for family in design.FAMILIES:
         other = _refitted(model, fitting, results | {name: {} for name in family.trained})
@@ -218,7 +218,7 @@ def _tolerant(
     self_test = pd.DataFrame.from_dict(detector.self_test(), "index", columns=["flagged", "n"])
     return {
         "images": predictions(model, sources),
-        "attacks": tables.attempts(attacked, sources.images),
+        "attacks": protocol.attempts(attacked, sources.images),
         "p-values": table,
         "self-test": self_test.reset_index(names="attack"),
         "seconds": store.call(_seconds, detector, sources.images[:TIMED]),
@@ -226,7 +226,7 @@ def _tolerant(
 
 
 def _p_values(calibration: Floats, scores: Floats) -> Floats:
-    return tables.short(conformal.p_values(calibration, scores))
+    return protocol.short(conformal.p_values(calibration, scores))
 
 
 def _seconds(detector: CalibratedDetector, images: np.ndarray) -> pd.DataFrame:
@@ -261,15 +261,15 @@ def _rivals(model: nn.Module, fitting: Images, sets: Sets, store: Store) -> pd.D
     def made(steps: Mapping[str, Step]) -> Sets:
         return {name: found["images"] for name, found in _computed(steps, store).items() if found}
 
-    negatives = tables.stacked(made(plan.negatives(training.images)))
+    negatives = protocol.stacked(made(plan.negatives(training.images)))
     answers = predict(model, training.images)
-    positives = tables.stacked(made(plan.attacks(training.images, answers)))
+    positives = protocol.stacked(made(plan.attacks(training.images, answers)))
     calibration = made(plan.calibration(held_out.images))
     images = np.concatenate([negatives, positives])
     is_attacked = np.arange(len(images)) >= len(negatives)
 
     score = partial(_rival_scores, model, images, is_attacked, calibration | sets)
-    table = tables.listed(sets, "set")
+    table = protocol.listed(sets, "set")
     for name, scores in zip(design.RIVALS, store.map(score, design.RIVALS, "rivals"), strict=True):
         tested = np.concatenate([scores[key] for key in sets])
         envelope = conformal.upper_envelope([scores[key] for key in calibration])

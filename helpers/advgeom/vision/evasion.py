@@ -1,4 +1,4 @@
-"""An attack on a classifier and its detector together."""
+"""This attack aims at a classifier and its detector together."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,8 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from advgeom import _checks as check
-from advgeom.vision.attacks.base import Attacked, attack, linf_box, rounded, whole_levels
-from advgeom.vision.attacks.losses import with_gradient
+from advgeom.vision.attacks.base import (
+    Attacked,
+    attack,
+    linf_box,
+    rounded,
+    whole_levels,
+    with_gradient,
+)
 from advgeom.vision.inference import logit_margin
 
 MOMENTUM = 0.8

@@ -1,42 +1,34 @@
-"""The third stage: images under each attack. An attack is one task, stored on its own."""
+"""The third stage attacks the images. Each attack is one or more tasks, stored on their own."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
+from sklearn.utils import gen_batches
 from torch import nn
 
 from advgeom._checks import Arrays
 from advgeom.data import Images
 from advgeom.experiments import registry
 from advgeom.store import Store
-from advgeom.vision.attacks import Attacked, universal
-from advgeom.vision.attacks.losses import Loss
+from advgeom.vision.attacks.base import Attacked, Loss
 
 Attack = Callable[[nn.Module, np.ndarray, np.ndarray], Attacked]
+Task = tuple[Images, Attack]
 
 
-def suite(spare: Images, names: Iterable[str] | None = None) -> dict[str, Attack]:
-    """Return the registry's attacks, or those of some ``names``.
-
-    A number is a budget in 255ths, and a fraction is a patch's share of the side. Patches and
-    universal perturbations are learned on ``spare``.
-    """
-    names = registry.ATTACKS if names is None else names
-    return {name: registry.ATTACKS[name].bind(spare=spare) for name in names}
+def prepared(name: str, loss: Loss = "cross-entropy", **inputs: Any) -> Attack:
+    """Return one of the registry's attacks, by default with the paper's loss."""
+    return registry.ATTACKS[name].bind(loss=loss, tempered=loss == "scale-free", **inputs)
 
 
-def patch(
-    model: nn.Module,
-    images: np.ndarray,
-    labels: np.ndarray,
-    spare: Images,
-    share: float,
-    loss: Loss = "cross-entropy",
-) -> Attacked:
-    """Run the patch attack, with a square that spans a ``share`` of the images' shorter side."""
-    side = int(share * min(spare.images.shape[2:]))
-    return universal.patch(model, images, labels, spare, side, loss=loss)
+def suite(spare: Images, run: str = "paper", loss: Loss = "cross-entropy") -> dict[str, Attack]:
+    """Return the attacks of a kind of run. Those that learn a change do so on ``spare``."""
+    return {
+        name: prepared(name, loss, spare_images=spare.images, spare_labels=spare.labels)
+        for name in registry.taking_part(registry.ATTACKS, run)
+    }
 
 
 def among(attacks: Mapping[str, Attack], names: Iterable[str]) -> dict[str, Attack]:
@@ -50,22 +42,39 @@ def run(
     sources: Images,
     store: Store,
     costly_sources: int | None = None,
+    costly_task: int | None = None,
 ) -> dict[str, Attacked]:
-    """Run each attack. A costly one gets only the first ``costly_sources`` grey images."""
-    grey = sources.images.shape[1] == 1
-    tasks = []
+    """Run each attack on the sources.
+
+    Args:
+        costly_sources: The most grey images that a costly attack is given.
+        costly_task: The most images in one stored task of a costly attack.
+    """
+    is_grey = sources.images.shape[1] == 1
+    tasks = {}
     for name, attack in attacks.items():
-        fewer = grey and name in registry.COSTLY_ATTACKS
-        tasks.append((sources[:costly_sources] if fewer else sources, attack))
-    return dict(zip(attacks, run_tasks(model, tasks, store), strict=True))
+        is_costly = name in registry.ATTACKS and registry.ATTACKS[name].costly
+        given = sources[:costly_sources] if is_costly and is_grey else sources
+        size = costly_task if is_costly and costly_task else len(given)
+        tasks[name] = [(given[rows], attack) for rows in gen_batches(len(given), size)]
+    return run_tasks(model, tasks, store)
 
 
-def run_tasks(model: nn.Module, tasks: list[tuple[Images, Attack]], store: Store) -> list[Attacked]:
-    """Run each task, which is a pair of some images and an attack."""
-    return [Attacked(**arrays) for arrays in store.map(partial(_attempt, model), tasks, "attacks")]
+def run_tasks(
+    model: nn.Module, tasks: Mapping[str, list[Task]], store: Store
+) -> dict[str, Attacked]:
+    """Share all the tasks among the workers, and join the results that have the same name."""
+    queue = [task for some in tasks.values() for task in some]
+    results = iter(store.map(partial(_attempt, model), queue, "attacks"))
+    found = {}
+    for name, some in tasks.items():
+        parts = [next(results) for _ in some]
+        images = np.concatenate([part["images"] for part in parts])
+        found[name] = Attacked(images, np.concatenate([part["success"] for part in parts]))
+    return found
 
 
-def _attempt(model: nn.Module, task: tuple[Images, Attack]) -> Arrays:
+def _attempt(model: nn.Module, task: Task) -> Arrays:
     sources, attack = task
     attacked = attack(model, sources.images, sources.labels)
     return {"images": attacked.images, "success": attacked.success}

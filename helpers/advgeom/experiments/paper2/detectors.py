@@ -1,4 +1,4 @@
-"""The fourth stage: the detectors of the main tables, and their scores.
+"""The fourth stage scores the images with the detectors of the main tables.
 
 A detector is a function that takes, by name, those of the :func:`inputs` that it needs.
 """
@@ -15,18 +15,26 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
+from tqdm import tqdm
 
 from advgeom._checks import Floats
 from advgeom.data import Images
 from advgeom.experiments.paper2 import attacks, protocol
 from advgeom.experiments.paper2.attacks import Attack
-from advgeom.experiments.paper2.protocol import Detector, Sets, Trial, supervised, thresholded
+from advgeom.experiments.paper2.protocol import (
+    Detector,
+    Sets,
+    Tables,
+    Trial,
+    supervised,
+    thresholded,
+)
 from advgeom.experiments.paper2.readings import Readings
-from advgeom.experiments.paper2.stages import Classifier, Sizes, Splits
+from advgeom.experiments.paper2.stages import Classifier, Sizes, Splits, predictions
 from advgeom.experiments.paper2.variants import VARIANTS
 from advgeom.experiments.registry import Entry
 from advgeom.store import Store
-from advgeom.vision import embed
+from advgeom.vision import Attacked, embed
 from advgeom.vision.baselines import (
     MagNet,
     Mahalanobis,
@@ -40,17 +48,39 @@ META_TASKS = ("PGD4", "PGD8", "FG4", "FG8", "FA", "GB", "PF", "SR", "SA")
 REGRESSION = supervised(make_pipeline(StandardScaler(), LogisticRegression()))
 
 
-def inputs(
-    images: np.ndarray,
+def measure(
+    detectors: Mapping[str, Entry],
+    attacked: Mapping[str, Attacked],
+    trials: list[Trial],
     classifier: Classifier,
     data: Splits,
     suite: Mapping[str, Attack],
     sizes: Sizes,
     store: Store,
+) -> Tables:
+    """Tabulate what Table 1 is read from: the predictions, the attempts and the scores."""
+    sets = protocol.versions(data.sources.images, attacked)
+    needs_spare = any(entry.asks_for("spare") for entry in detectors.values())
+    taught = attacks.among(suite, META_TASKS) if needs_spare else {}
+    offered = inputs(protocol.stacked(sets), classifier, data, taught, sizes, store)
+    return {
+        "images": predictions(classifier.model, data.sources),
+        "attacks": protocol.attempts(attacked, data.sources.images),
+        "scores": scores(detectors, offered, sets, trials, store),
+    }
+
+
+def inputs(
+    images: np.ndarray,
+    classifier: Classifier,
+    data: Splits,
+    taught: Mapping[str, Attack],
+    sizes: Sizes,
+    store: Store,
 ) -> dict[str, Any]:
     """Return what a detector may ask for. The images' labels and attacks are kept from it."""
     model = classifier.model
-    attacked_spare = attacks.run(attacks.among(suite, META_TASKS), model, data.spare, store)
+    attacked_spare = attacks.run(taught, model, data.spare, store)
     return {
         "images": images,
         "embeddings": store.call(embed, model, images),
@@ -85,7 +115,7 @@ def scores(
         offered: The :func:`inputs` for the stacked images of the ``sets``.
     """
     table = protocol.trial_rows(sets, trials)
-    for name, entry in detectors.items():
+    for name, entry in tqdm(detectors.items(), "detectors", leave=False, disable=None):
         table[name] = store.call(_column, entry.bind(**offered), sets, trials)
     return table
 

@@ -55,15 +55,9 @@ def detection(data_set: str, scale: str, device: str, store: Store) -> Record:
         attacked |= {f"FNet {name}": done for name, done in transferred.items()}
         trials += [Trial(f"FNet {name}", (name,)) for name in transferred]
 
-    sets = protocol.versions(sources.images, attacked)
-    offered = detectors.inputs(protocol.stacked(sets), classifier, data, suite, sizes, store)
-    compared = registry.ALGORITHM_1 | registry.DETECTORS
-    found = {
-        "images": predictions(classifier.model, sources),
-        "classifiers": store.call(_accuracies, models, data.test),
-        "attacks": protocol.attempts(attacked, sources.images),
-        "scores": detectors.scores(compared, offered, sets, trials, store),
-    }
+    compared = registry.taking_part(registry.DETECTORS, scale)
+    found = detectors.measure(compared, attacked, trials, classifier, data, suite, sizes, store)
+    found["classifiers"] = store.call(_accuracies, models, data.test)
     if extended:
         validated = attacks.among(suite, VALIDATED)
         tried = attacks.run(validated, classifier.model, data.validation, store)
@@ -119,7 +113,8 @@ def search(data_set: str, scale: str, device: str, store: Store) -> Record:
     sizes, data, classifier, suite = prepare(data_set, scale, device, store)
     model, sources = classifier.model, data.sources
 
-    validated = attacks.among(suite, registry.VALIDATED_ATTACKS)
+    # AutoAttack is costly, and most of its successes are Auto-PGD's.
+    validated = attacks.among(suite, [name for name in registry.TABLE_1 if name != "AA4"])
     tried = attacks.run(validated, model, data.validation, store, sizes.costly_sources)
     validation = _bench(classifier, data, data.validation, tried, store)
     combinations = store.call(variants.combinations, validation, sizes.reading_stride)
@@ -218,8 +213,8 @@ def _with_a_leaked_key(sources: Images) -> dict[str, Attack]:
     key = make_key(sources.images.shape[1:], Pixels().key)
     order_of_leaking = 100 * np.random.default_rng(1).random(key.shape)
     return {
-        later.key_attack(penalty, share): registry.ATTACKS[f"C_cross {penalty}"].bind(
-            known_bits=np.where(order_of_leaking < share, key, np.nan)
+        later.key_attack(penalty, share): attacks.prepared(
+            f"C_cross {penalty}", known_bits=np.where(order_of_leaking < share, key, np.nan)
         )
         for penalty in later.PENALTIES
         for share in later.KNOWN_SHARES

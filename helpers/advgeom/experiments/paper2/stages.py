@@ -1,4 +1,4 @@
-"""The first two stages of a recipe: the images, divided by use, and the classifier."""
+"""The first two stages of a recipe divide the images by use, and train the classifier."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,7 @@ from advgeom._torch import usable
 from advgeom.data import Images, fashion_sample
 from advgeom.data.datasets import Unavailable
 from advgeom.experiments.paper2.attacks import Attack, suite
-from advgeom.experiments.registry import DATA_SETS, QUICK_ATTACKS, DataSet
+from advgeom.experiments.registry import DATA_SETS, DataSet
 from advgeom.store import Store, digest, model_fingerprint
 from advgeom.vision import predict, small_cnn
 from advgeom.vision.networks import FourierNet, ResNet18
@@ -44,9 +44,6 @@ class Sizes:
     """The images that our detector is fitted on, and as many again for the attacker's copy."""
     evasion_sources: int
     evasion_steps: int
-    photograph_sources: int
-    """In the test of compression, which 0 leaves out."""
-    photograph_fitting: int
 
 
 SIZES = {
@@ -64,8 +61,6 @@ SIZES = {
         fitting=200,
         evasion_sources=8,
         evasion_steps=5,
-        photograph_sources=0,
-        photograph_fitting=0,
     ),
     "paper": Sizes(
         sources=500,
@@ -81,8 +76,6 @@ SIZES = {
         fitting=2000,
         evasion_sources=100,
         evasion_steps=50,
-        photograph_sources=300,
-        photograph_fitting=1200,
     ),
 }
 
@@ -120,21 +113,22 @@ def prepare(
 ) -> tuple[Sizes, Splits, Classifier, dict[str, Attack]]:
     """Run the first two stages, and choose the scale's attacks.
 
-    The quick scale takes the built-in images and the small CNN, whatever the data set.
+    The quick scale takes the built-in images and the small CNN in place of a download.
     """
     entry = DATA_SETS[data_set]
     sizes = SIZES[scale]
     data = split(*load(entry, scale), sizes)
     device = usable(device)
-    if scale == "quick":
-        return sizes, data, _small_cnn(device), suite(data.spare, QUICK_ATTACKS)
-    classifier = entry.classifier.bind(device=device, store=store)(data.train)
-    return sizes, data, classifier, suite(data.spare)
+    if scale == "quick" and entry.downloaded:
+        classifier = _small_cnn(device)
+    else:
+        classifier = entry.classifier.bind(device=device, store=store)(data.train)
+    return sizes, data, classifier, suite(data.spare, scale)
 
 
 def load(data_set: DataSet, scale: str) -> tuple[Images, Images]:
     """Return the training and the test images, shuffled, or the quick scale's built-in ones."""
-    if scale == "quick":
+    if scale == "quick" and data_set.downloaded:
         return fashion_sample("train"), fashion_sample("test")
     read = data_set.load.bind()
     test = shuffled(read("test"))

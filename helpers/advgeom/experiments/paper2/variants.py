@@ -180,11 +180,11 @@ def unrounded(bench: Bench) -> Bench:
 
 
 CORRUPTIONS = {
-    "FA": corruptions.frequency,
-    "GB": corruptions.blur,
-    "PF": corruptions.pixel_flip,
-    "SR": corruptions.rotation,
-    "noise": corruptions.harmless_noise,
+    "FA": corruptions.with_fourier_noise,
+    "GB": corruptions.blurred,
+    "PF": corruptions.with_flipped_pixels,
+    "SR": corruptions.rotated,
+    "noise": corruptions.with_random_signs,
 }
 
 

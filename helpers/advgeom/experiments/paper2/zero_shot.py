@@ -65,7 +65,9 @@ def zero_shot(scale: str, device: str, store: Store, target: str | Path | None =
         "reference_embeddings": _embeddings(model, references.images, store),
         "store": store,
     }
-    compared = registry.ALGORITHM_1 | registry.ZERO_SHOT_DETECTORS
+    # No images are set aside for a threshold here, so Mahalanobis learns one in each fold.
+    learned = {"MD": registry.Entry(detectors.mahalanobis_of_embeddings)}
+    compared = registry.taking_part(registry.DETECTORS, "zero-shot") | learned
     predictions = protocol.unstacked(logits, sets)["clean"].argmax(axis=1)
     found = {
         "images": pd.DataFrame({"label": sources.labels, "prediction": predictions}),
@@ -121,15 +123,12 @@ def sample(data: Images, per_class: int) -> Images:
 
 def attempts(model: nn.Module, sources: Images, store: Store) -> dict[str, Attacked]:
     """Run each attack on the sources, and store its attempts a few images at a time."""
-    found = {}
-    for name, entry in registry.ZERO_SHOT_ATTACKS.items():
-        tasks = [(sources[rows], entry.bind(seed=rows.start)) for rows in _tasks(len(sources))]
-        parts = attacks.run_tasks(model, tasks, store)
-        found[name] = Attacked(
-            np.concatenate([part.images for part in parts]),
-            np.concatenate([part.success for part in parts]),
-        )
-    return found
+    parts = _tasks(len(sources))
+    tasks = {
+        name: [(sources[rows], attacks.prepared(name, seed=rows.start)) for rows in parts]
+        for name in registry.taking_part(registry.ATTACKS, "zero-shot")
+    }
+    return attacks.run_tasks(model, tasks, store)
 
 
 def answers(assistant: Assistant, classifier: ZeroShot, sets: Sets, store: Store) -> pd.DataFrame:

@@ -19,8 +19,8 @@ from torch.nn import functional
 from advgeom._checks import Floats
 from advgeom._torch import evaluating
 from advgeom.tools.detect import conformal
+from advgeom.vision.attacks.base import Loss
 from advgeom.vision.attacks.gradient import ascend, total_loss
-from advgeom.vision.attacks.losses import Loss
 from advgeom.vision.inference import as_tensor, batches, finite
 
 WHITENING_RIDGE = 1e-7  # added to each variance, which is 0 for a pattern that never occurs

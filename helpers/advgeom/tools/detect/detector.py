@@ -31,7 +31,7 @@ from advgeom.tools.detect.design import (
     Novelty,
     joined,
 )
-from advgeom.vision.attacks.losses import is_differentiable, with_gradient
+from advgeom.vision.attacks.base import is_differentiable, with_gradient
 from advgeom.vision.hub import preparation_of, with_preparation
 from advgeom.vision.inference import (
     NotFinite,

@@ -34,9 +34,8 @@ from advgeom.tools.detect.design import (
     patches_of,
     standardised,
 )
-from advgeom.vision.attacks.base import Attacked, attack, rounded
+from advgeom.vision.attacks.base import Attacked, Tempered, attack, mean_margin, rounded
 from advgeom.vision.attacks.gradient import ascend, total_loss
-from advgeom.vision.attacks.losses import Tempered, mean_margin
 from advgeom.vision.inference import logit_margin
 
 RINGS = (0.001, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 2)  # as shares of the highest frequency

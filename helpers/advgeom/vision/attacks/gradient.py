@@ -1,17 +1,45 @@
-"""The two gradient attacks within an ℓ∞ budget, FGSM and PGD (appendix H.1)."""
+"""These attacks follow the model's gradient.
 
+FGSM and PGD (appendix H.1) and the adaptive attack (appendix J) change each image on its own. The
+universal perturbation and the patch learn one change on spare images, and make it to every image.
+"""
+
+from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import nn
+from torch import Tensor, nn
 
 from advgeom import _checks as check
-from advgeom.vision.attacks.base import Attacked, OnBatch, attack, linf_box, whole_levels
-from advgeom.vision.attacks.losses import Loss, per_image, with_gradient
+from advgeom._torch import evaluating, last_linear_call
+from advgeom.theory.primes import prime_quantize
+from advgeom.vision.attacks.base import (
+    Attacked,
+    Loss,
+    OnBatch,
+    Tempered,
+    attack,
+    linf_box,
+    per_image,
+    straight_through,
+    whole_levels,
+    with_gradient,
+)
+from advgeom.vision.inference import as_bytes, as_tensor, class_logits, differentiating
 
 TRAVEL = 2.5  # in radii: from a random start, enough to reach any corner of the box
+
+PRIOR = (0.5, 0.5, 0.3, 0.7)  # the share of ones in the key, in each of the adversary's guesses
+ADAPTIVE_STEPS = 20  # as for plain PGD
+
+LEARNING_STEPS = 200
+BATCH = 48
+STEPS_ACROSS = 15  # Adam's rate lets a value cross its whole range in about this many steps
+LOSS_CAP = 9  # Shafahi et al.'s, so that a few images that are already fooled cannot dominate
+PATCH_TARGET = 0  # the class that a patch pulls toward
 
 
 def fgsm(
@@ -22,12 +50,15 @@ def fgsm(
     *,
     loss: Loss = "scale-free",
 ) -> Attacked:
-    """One step of size ``epsilon`` along the sign of the loss gradient (Goodfellow et al. 2015).
+    """Take one step along the sign of the loss gradient (Goodfellow et al. 2015).
 
     It warns if the model gives it no gradient.
 
     Args:
-        epsilon: The budget, which is cut to whole 255ths.
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
+        epsilon: The ℓ∞ budget, which is cut to whole 255ths.
         loss: "scale-free" lowers the logit margin, and so does not depend on the scale of the
             logits. "cross-entropy" is the paper's loss, which fails on a very confident model.
     """
@@ -46,9 +77,18 @@ def pgd(
     *,
     loss: Loss = "scale-free",
 ) -> Attacked:
-    """Signed gradient steps of 2.5 · epsilon / steps from a random start (Madry et al. 2018).
+    """Take signed gradient steps from a random start (Madry et al. 2018).
 
-    The budget, the loss and the warning are those of :func:`fgsm`.
+    It warns if the model gives it no gradient.
+
+    Args:
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
+        epsilon: The ℓ∞ budget, which is cut to whole 255ths.
+        steps: The number of steps, each of size 2.5 · epsilon / steps.
+        seed: It draws the start.
+        loss: "scale-free" or "cross-entropy", as for :func:`~advgeom.vision.fgsm`.
     """
     radius = whole_levels(epsilon)
     steps = check.integer("steps", steps)
@@ -59,16 +99,16 @@ def pgd(
 
 def ascend(
     loss: OnBatch,
-    x: torch.Tensor,
-    y: torch.Tensor,
+    x: Tensor,
+    y: Tensor,
     radius: Any,
     steps: int,
     rng: np.random.Generator | None = None,
-) -> torch.Tensor:
+) -> Tensor:
     """Climb ``loss`` by signed steps, from a random start if there is an ``rng``.
 
-    Without one, the steps add up to the radius, which may be a tensor that differs from pixel to
-    pixel.
+    Without an ``rng``, the steps add up to the radius, which may then be a tensor that differs
+    from pixel to pixel.
     """
     low, high = linf_box(x, radius)
     if rng is None:
@@ -85,6 +125,195 @@ def ascend(
 
 
 def total_loss(model: nn.Module, loss: Loss) -> OnBatch:
-    """The loss of a batch, which the gradient attacks climb."""
+    """Return the loss of a batch, which the gradient attacks climb."""
     errors = per_image(loss)
     return lambda x, y: errors(model(x), y).sum()
+
+
+def consistent(
+    model: nn.Module,
+    images: ArrayLike,
+    labels: ArrayLike,
+    weight: float,
+    multi_scale: bool = False,
+    epsilon: float = 8 / 255,
+    k: int = 4,
+    seed: int = 0,
+    *,
+    loss: Loss = "scale-free",
+    known_bits: ArrayLike | None = None,
+) -> Attacked:
+    """Run PGD on the ``loss``, less ``weight`` times the image's displacement in Z and in P.
+
+    This is appendix J's C_cross, or with ``multi_scale`` its C_ms, which counts Z twice. The
+    adversary knows all but the key, so each step draws one key from each part of the prior,
+    and the quantizer's gradient is taken to be 1.
+
+    Args:
+        known_bits: A leaked key, in the shape of an image, with NaN where its bit is not known.
+    """
+    leaked = np.asarray(np.nan if known_bits is None else known_bits, float)
+    weight = check.number("weight", weight, 0)
+    radius = whole_levels(epsilon)
+    scales = 2 if multi_scale else 1
+    rng = np.random.default_rng(seed)
+    errors = per_image(loss)
+    followed = with_gradient(model, images, loss)
+    if loss == "scale-free":
+        followed = Tempered(followed, images)
+
+    def perturb(clean: Tensor, labels: Tensor) -> Tensor:
+        with torch.no_grad():
+            _, clean_z = _logits_and_embedding(followed, clean)
+
+        def objective(x: Tensor, y: Tensor) -> Tensor:
+            logits, z = _logits_and_embedding(followed, x)
+            penalty = scales * (z - clean_z).norm(dim=1)
+            for share in PRIOR:
+                guess = rng.random(x.shape[1:]) < share
+                key = np.where(np.isnan(leaked), guess, leaked == 1)
+                displacement = _quantized(x, key, k) - _quantized(clean, key, k)
+                penalty = penalty + displacement.flatten(1).norm(dim=1) / len(PRIOR)
+            return (errors(logits, y) - weight * penalty).sum()
+
+        return ascend(objective, clean, labels, radius, ADAPTIVE_STEPS, rng)
+
+    return attack(model, images, labels, perturb)
+
+
+def _logits_and_embedding(model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    with last_linear_call(model) as calls:
+        logits = model(x)
+    if not calls:
+        return logits, logits  # as ``embed`` has it, for a model without a linear layer
+    _, embedding = calls[0]
+    return logits, embedding
+
+
+def _quantized(x: Tensor, key: np.ndarray, k: int) -> Tensor:
+    value = prime_quantize(x.detach().cpu().numpy(), key, k)
+    return straight_through(x, torch.from_numpy(value).to(x))
+
+
+def universal_perturbation(
+    model: nn.Module,
+    images: ArrayLike,
+    labels: ArrayLike,
+    spare_images: ArrayLike,
+    spare_labels: ArrayLike,
+    epsilon: float = 8 / 255,
+    seed: int = 0,
+    *,
+    loss: Loss = "scale-free",
+) -> Attacked:
+    """Add one learned change to every image (Moosavi-Dezfooli et al. 2017).
+
+    It is found by stochastic ascent on a capped cross-entropy (Shafahi et al. 2020), not by
+    DeepFool.
+
+    Args:
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
+        spare_images: M × C × H × W other images, on which the change is learned.
+        spare_labels: Their M true classes.
+        epsilon: The ℓ∞ budget, which is cut to whole 255ths.
+        seed: It draws the batches of spare images.
+        loss: "scale-free" tempers the logits first, and "cross-entropy" does not.
+    """
+    spare = _shaped_like(spare_images, images)
+    classes = class_logits(model, spare[:1]).shape[1]
+    truth = check.classes("spare_labels", spare_labels, len(spare), classes)
+    radius = whole_levels(epsilon)
+    followed = with_gradient(model, spare[:BATCH], loss)
+    if loss == "scale-free":
+        followed = Tempered(followed, spare)
+
+    def cost(change: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        logits = followed((x + change).clamp(0, 1))
+        errors = nn.functional.cross_entropy(logits, y, reduction="none")
+        return -errors.clamp(max=LOSS_CAP).mean()
+
+    change = _learn(model, spare, truth, spare.shape[1:], (-radius, radius), cost, seed)
+    return attack(model, images, labels, lambda x, _: x + change)
+
+
+def patch(
+    model: nn.Module,
+    images: ArrayLike,
+    labels: ArrayLike,
+    spare_images: ArrayLike,
+    side: int | Fraction,
+    seed: int = 0,
+    *,
+    loss: Loss = "scale-free",
+) -> Attacked:
+    """Paste a square that pulls images toward class 0 at a random place (Brown et al. 2017).
+
+    Args:
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
+        spare_images: M × C × H × W other images, on which the change is learned.
+        side: The square's side in pixels, or as a ``Fraction`` of the images' shorter side.
+        seed: It draws the places, and the batches of spare images.
+        loss: "scale-free" tempers the logits first, and "cross-entropy" does not.
+    """
+    spare = _shaped_like(spare_images, images)
+    channels, height, width = spare.shape[1:]
+    if isinstance(side, Fraction):
+        side = int(side * min(height, width))
+    side = check.integer("side", side, 1, min(height, width))
+    rng = np.random.default_rng(seed)
+    followed = with_gradient(model, spare[:BATCH], loss)
+    if loss == "scale-free":
+        followed = Tempered(followed, spare)
+
+    def paste(square: Tensor, x: Tensor) -> Tensor:
+        corners = rng.integers(0, (height - side + 1, width - side + 1), size=(len(x), 2))
+        x = x.clone()
+        for row, (top, left) in enumerate(corners):
+            x[row, :, top : top + side, left : left + side] = square
+        return x
+
+    def cost(square: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(followed(paste(square, x)), y)
+
+    targets = np.full(len(spare), PATCH_TARGET)
+    square = _learn(model, spare, targets, (channels, side, side), (0, 1), cost, seed)
+    return attack(model, images, labels, lambda x, _: paste(square, x))
+
+
+def _learn(
+    model: nn.Module,
+    spare: np.ndarray,
+    labels: np.ndarray,
+    shape: tuple[int, ...],
+    limits: tuple[float, float],
+    cost: Callable[[Tensor, Tensor, Tensor], Tensor],
+    seed: int,
+) -> Tensor:
+    """Minimise ``cost`` over an array within ``limits``, by Adam."""
+    low, high = limits
+    rng = np.random.default_rng(seed)
+    with differentiating(), evaluating(model):
+        change = as_tensor(np.full(shape, (low + high) / 2), model).requires_grad_()
+        optimiser = torch.optim.Adam([change], lr=(high - low) / STEPS_ACROSS)
+        for _ in range(LEARNING_STEPS):
+            rows = rng.integers(len(spare), size=BATCH)
+            x = as_tensor(spare[rows], model)
+            y = torch.as_tensor(labels[rows], dtype=torch.long, device=x.device)
+            (change.grad,) = torch.autograd.grad(cost(change, x, y), change)
+            optimiser.step()
+            with torch.no_grad():
+                change.clamp_(low, high)
+    return change.detach()
+
+
+def _shaped_like(spare_images: ArrayLike, images: ArrayLike) -> np.ndarray:
+    """Return the spare images as bytes, if each has the shape of those that are attacked."""
+    pixels = as_bytes(spare_images)
+    shape = as_bytes(images).shape[1:]
+    if pixels.shape[1:] != shape:
+        raise ValueError(f"spare_images must each have the shape {shape}, not {pixels.shape[1:]}")
+    return pixels

@@ -1,29 +1,29 @@
-"""The attacks that come from pyautoattack and Foolbox.
+"""These attacks come from pyautoattack and Foolbox.
 
 These libraries skip an image that is already misclassified, so they are aimed at the model's own
-prediction. Where they fail, they return the image unchanged.
+prediction. Where they fail, they return the image unchanged. Each is imported by the attack that
+needs it, because Foolbox takes seconds to import.
 """
 
 import warnings
+from typing import Any
 
-import foolbox
 import torch
 from numpy.typing import ArrayLike
-from pyautoattack import AutoAttack
-from pyautoattack.autopgd_base import APGDAttack
-from pyautoattack.square import SquareAttack
 from torch import nn
 
 from advgeom._torch import evaluating
 from advgeom.vision.attacks.base import (
     Attacked,
+    Loss,
     OnBatch,
+    Tempered,
     attack,
     rounded,
     straight_through,
     whole_levels,
+    with_gradient,
 )
-from advgeom.vision.attacks.losses import Loss, Tempered, with_gradient
 from advgeom.vision.inference import logit_margin
 
 MOST_TARGETS = 9  # the rival classes that standard AutoAttack aims at
@@ -39,11 +39,21 @@ def autoattack(
     *,
     loss: Loss = "scale-free",
 ) -> Attacked:
-    """Standard AutoAttack: APGD-CE, APGD-T, FAB-T and Square (Croce and Hein 2020).
+    """Run standard AutoAttack: APGD-CE, APGD-T, FAB-T and Square (Croce and Hein 2020).
 
-    The scale-free ``loss`` tempers the logits first. With fewer than ten classes it aims at every
-    rival, and with fewer than four it leaves out APGD-T.
+    With fewer than ten classes it aims at every other class, and with fewer than four it leaves
+    out APGD-T.
+
+    Args:
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
+        epsilon: The ℓ∞ budget, which is cut to whole 255ths.
+        seed: It draws the random parts of the search.
+        loss: "scale-free" tempers the logits first, and "cross-entropy" does not.
     """
+    from pyautoattack import AutoAttack
+
     radius = whole_levels(epsilon)
     followed = with_gradient(model, images, loss)
     if loss == "scale-free":
@@ -72,20 +82,42 @@ def apgd(
     *,
     loss: Loss = "scale-free",
 ) -> Attacked:
-    """Auto-PGD (Croce and Hein 2020), on the logit margin or on the cross-entropy."""
+    """Run Auto-PGD, which adapts the size of its steps (Croce and Hein 2020).
+
+    Args:
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
+        epsilon: The ℓ∞ budget, which is cut to whole 255ths.
+        seed: It draws the start.
+        steps: The number of steps.
+        loss: "scale-free" or "cross-entropy", as for :func:`~advgeom.vision.fgsm`.
+    """
+    from pyautoattack.autopgd_base import APGDAttack
+
     radius = whole_levels(epsilon)
     followed = with_gradient(model, images, loss)
-    if loss == "scale-free":
-        search = _MarginAPGD(followed, steps, eps=radius, seed=seed, loss="dlr")
-    else:
-        search = APGDAttack(followed, steps, eps=radius, seed=seed)
+    search = APGDAttack(followed, steps, eps=radius, seed=seed)
+    if loss == "scale-free":  # the DLR loss without its denominator, which needs a third class
+        search.loss = "dlr"
+        search.dlr_loss = lambda logits, y: -logit_margin(logits, y)
     return _against_predictions(model, images, labels, search.perturb)
 
 
 def square(
     model: nn.Module, images: ArrayLike, labels: ArrayLike, epsilon: float, seed: int = 0
 ) -> Attacked:
-    """Random search with up to 5,000 queries and no gradient (Andriushchenko et al. 2020)."""
+    """Search at random, with up to 5,000 queries and no gradient (Andriushchenko et al. 2020).
+
+    Args:
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
+        epsilon: The ℓ∞ budget, which is cut to whole 255ths.
+        seed: It draws the squares.
+    """
+    from pyautoattack.square import SquareAttack
+
     search = SquareAttack(model, eps=whole_levels(epsilon), seed=seed, resc_schedule=False)
     return _against_predictions(model, images, labels, torch.no_grad()(search.perturb))
 
@@ -93,12 +125,19 @@ def square(
 def carlini_wagner(
     model: nn.Module, images: ArrayLike, labels: ArrayLike, *, tempered: bool = True
 ) -> Attacked:
-    """The ℓ₂ attack with κ = 0 (Carlini and Wagner 2017), in four rounds of 50 steps.
+    """Run the ℓ₂ attack with κ = 0, in four rounds of 50 steps (Carlini and Wagner 2017).
 
-    It stops just past the boundary, where rounding would undo it. So it attacks the rounded image.
-    Its loss weighs the logit margin against the distance, so the logits are ``tempered`` first.
-    The paper's are not.
+    It stops just past the boundary, where rounding would undo it, so it attacks the rounded image.
+
+    Args:
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
+        tempered: Whether to rescale the logits first, because the loss weighs their margin
+            against the distance. The paper does not.
     """
+    import foolbox
+
     followed = with_gradient(model, images)
     if tempered:
         followed = Tempered(followed, images)
@@ -115,10 +154,12 @@ def carlini_wagner(
 
 
 def ddn(model: nn.Module, images: ArrayLike, labels: ArrayLike, steps: int) -> Attacked:
-    """The least change in ℓ₂, by DDN (Rony et al. 2019). It too attacks the rounded image.
+    """Find the least change in ℓ₂, by DDN (Rony et al. 2019), on the rounded image.
 
-    Unlike the others here, it aims away from the labels.
+    Unlike the other attacks in this module, it aims away from the labels.
     """
+    import foolbox
+
     search = foolbox.attacks.DDNAttack(steps=steps)
 
     def perturb(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -128,10 +169,16 @@ def ddn(model: nn.Module, images: ArrayLike, labels: ArrayLike, steps: int) -> A
 
 
 def spatial(model: nn.Module, images: ArrayLike, labels: ArrayLike) -> Attacked:
-    """The first to fool the model in a 5 × 5 × 5 grid of rotations and shifts.
+    """Take the first of a 5 × 5 × 5 grid of rotations and shifts that fools the model.
 
     The rotations reach 30°, and the shifts along each axis reach 10% of the width.
+
+    Args:
+        model: A torch module from images in [0, 1] to logits.
+        images: N × C × H × W, as bytes or as floats in [0, 1].
+        labels: The N true classes.
     """
+    import foolbox
 
     @torch.no_grad()
     def perturb(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -149,19 +196,14 @@ def spatial(model: nn.Module, images: ArrayLike, labels: ArrayLike) -> Attacked:
     return _against_predictions(model, images, labels, perturb)
 
 
-class _MarginAPGD(APGDAttack):
-    """The DLR loss without its denominator, which needs a third class."""
-
-    def dlr_loss(self, logits: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return -logit_margin(logits, y)
-
-
 class _Rounding(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return straight_through(x, rounded(x))
 
 
-def _wrapped(model: nn.Module, x: torch.Tensor) -> foolbox.PyTorchModel:
+def _wrapped(model: nn.Module, x: torch.Tensor) -> Any:
+    import foolbox
+
     with evaluating(model):  # or Foolbox warns of our wrappers, which have no mode that matters
         return foolbox.PyTorchModel(model, bounds=(0, 1), device=x.device)
 
