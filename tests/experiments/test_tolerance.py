@@ -22,7 +22,8 @@ def test_the_design_keeps_the_unseen_kinds_out_of_training():
     trained = [name for family in results.FAMILIES for name in family.trained]
     assert sorted(trained) == sorted(tolerant.ATTACKS)
     tested = [name for family in results.FAMILIES for name in family.tested]
-    assert len(tested) == len(set(tested)) and set(tolerance.photo_attacks(None)) <= set(tested)
+    assert len(tested) == len(set(tested))
+    assert set(tolerance.photo_attacks(fashion_sample("train"))) <= set(tested)
 
 
 @pytest.mark.slow

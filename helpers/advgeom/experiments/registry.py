@@ -218,7 +218,7 @@ DETECTORS = {
     "top logit": _detector("top logit", "top_logit", runs=ZERO_SHOT),
 }
 
-# The chapters relabel their tables with these two columns.
+# The chapters relabel their tables with the rows' titles.
 ATTACK_NAMES = {name: attack.title for name, attack in ATTACKS.items()}
 DETECTOR_NAMES = {name: detector.title for name, detector in DETECTORS.items()}
 
