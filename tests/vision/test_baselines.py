@@ -6,6 +6,7 @@ from scipy.stats import mannwhitneyu
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
+from advgeom.experiments.paper2.networks import ResNet18
 from advgeom.vision import embed
 from advgeom.vision.attacks import corruptions
 from advgeom.vision.baselines import (
@@ -15,7 +16,6 @@ from advgeom.vision.baselines import (
     feature_squeezing,
     layer_means,
 )
-from advgeom.vision.networks import ResNet18
 from advgeom.vision.training import train
 
 

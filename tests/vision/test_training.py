@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch import nn
 
+from advgeom.experiments.paper2.networks import FourierNet
 from advgeom.store import Store
 from advgeom.vision import predict
-from advgeom.vision.networks import FourierNet
 from advgeom.vision.training import train, trained
 
 

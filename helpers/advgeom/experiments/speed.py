@@ -34,6 +34,7 @@ from advgeom import defaults
 from advgeom._checks import Floats
 from advgeom._torch import loading
 from advgeom.data import fashion_sample, load_fashion_mnist, sentences
+from advgeom.experiments.paper2.networks import ResNet18
 from advgeom.experiments.records import Record, provenance
 from advgeom.store import Store
 from advgeom.text import Chart, Proxy, SoftTokens, Target
@@ -45,7 +46,6 @@ from advgeom.tools.detect.detector import CalibratedDetector
 from advgeom.vision import CrossSpaceDetector, CrossSpaceFeatures, embed, fgsm, predict, small_cnn
 from advgeom.vision.baselines import MagNet, Mahalanobis, MetaDetector, feature_squeezing
 from advgeom.vision.inference import logits
-from advgeom.vision.networks import ResNet18
 
 BERT = "google-bert/bert-base-uncased"
 TOKENS = 28  # the length of the sentence that is timed
@@ -137,15 +137,14 @@ def races(quick: bool) -> Iterator[dict[str, Any]]:
 
 
 def _race_row(
-    work: str, ours: float, plain: float, *, goal: int, difference: float, tolerance: float
+    work: str, ours: float, plain: float, *, difference: float, tolerance: float
 ) -> dict[str, Any]:
-    """Describe one race. ``ours`` and ``plain`` are seconds, and ``goal`` is the ratio aimed at."""
+    """Describe one race. ``ours`` and ``plain`` are seconds."""
     return {
         "work": work,
         "ours": ours,
         "plain": plain,
         "ratio": plain / ours,
-        "goal": goal,
         "difference": difference,
         "tolerance": tolerance,
         "agree": bool(difference <= tolerance),
@@ -193,7 +192,6 @@ def _sentence_races(quick: bool) -> Iterator[dict[str, Any]]:
         "λ*, Σ_w and Z",
         whole.seconds,
         plain.seconds,
-        goal=12,
         difference=abs(np.divide(along_G, theirs) - 1).max(),
         tolerance=CHART_TOLERANCE,
     )
@@ -204,7 +202,6 @@ def _sentence_races(quick: bool) -> Iterator[dict[str, Any]]:
         "Z alone",
         alone.seconds,
         plain.seconds,
-        goal=45,
         difference=abs(along_G.Z / theirs.Z - 1) + abs(alone.result / whole.result.Z - 1),
         tolerance=CHART_TOLERANCE,
     )
@@ -255,7 +252,6 @@ def _transport_race(quick: bool) -> dict[str, Any]:
         f"{n:,} GW problems",
         ours.seconds,
         plain.seconds,
-        goal=50,
         difference=abs(ours.result.energy - plain.result).max() if converged else np.inf,
         tolerance=GW_TOLERANCE,
     )
@@ -287,7 +283,6 @@ def _features_race(quick: bool) -> dict[str, Any]:
         f"features of {len(images):,} images, {len(known):,} references",
         ours.seconds,
         plain.seconds,
-        goal=20,
         difference=abs(ours.result - plain.result).max(),
         tolerance=GW_TOLERANCE,
     )

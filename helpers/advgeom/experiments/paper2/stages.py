@@ -14,10 +14,10 @@ from advgeom._torch import usable
 from advgeom.data import Images, fashion_sample
 from advgeom.data.datasets import Unavailable
 from advgeom.experiments.paper2.attacks import Attack, suite
+from advgeom.experiments.paper2.networks import FourierNet, ResNet18
 from advgeom.experiments.registry import DATA_SETS, DataSet
 from advgeom.store import Store, digest, model_fingerprint
 from advgeom.vision import predict, small_cnn
-from advgeom.vision.networks import FourierNet, ResNet18
 from advgeom.vision.training import train, trained
 
 

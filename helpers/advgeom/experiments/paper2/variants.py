@@ -22,13 +22,13 @@ from advgeom._checks import Floats
 from advgeom.data import Images
 from advgeom.experiments.paper2 import protocol
 from advgeom.experiments.paper2.later import LEVELS, SEEDS, SWEPT_K, noise
+from advgeom.experiments.paper2.networks import DEVIATION, MEAN
 from advgeom.experiments.paper2.protocol import Detector, Scorer, Sets, Trial, supervised
 from advgeom.experiments.paper2.readings import Pixels, Reading, Readings
 from advgeom.vision import embed
 from advgeom.vision.attacks import corruptions
 from advgeom.vision.attacks.gradient import ascend, total_loss
 from advgeom.vision.inference import as_tensor, batches
-from advgeom.vision.networks import DEVIATION, MEAN
 
 SVM = supervised(SVC(kernel="rbf", C=1, gamma="scale"))
 STANDARDISED_SVM = supervised(make_pipeline(StandardScaler(), SVC()))

@@ -5,8 +5,8 @@ from safetensors.torch import load_file
 from torch.nn import functional as F
 
 from advgeom.defaults import IMAGENET_RESNET, REVISIONS
+from advgeom.experiments.paper2.networks import ResNet18
 from advgeom.vision import embed
-from advgeom.vision.networks import ResNet18
 
 
 @pytest.mark.slow
