@@ -34,7 +34,6 @@ sphinx:
       - book/part3/tolerant
       - book/part1/extensions
       - book/part1/margins-in-practice
-      - book/part3/tolerant
       - book/part1/soft-tokens
       - book/part2/detector
       - book/part2/accuracy

@@ -22,6 +22,7 @@ from advgeom._torch import evaluating, loading, one_line, without_autocast
 from advgeom.data import sentences
 from advgeom.store import digest, model_fingerprint
 from advgeom.text import Target, pretrained
+from advgeom.text.encoders import as_floats
 
 BATCH = 32  # texts in one call
 PROBES = 8  # built-in sentences on which a model is tried
@@ -311,7 +312,7 @@ class _Transformer(Model):
             columns = {key: [encoded[place][key] for place in places] for key in encoded[0]}
             inputs = transformers.BatchEncoding(columns, tensor_type="pt")
             with evaluating(self._network), torch.no_grad():
-                logits[places] = check.untensored(pretrained.run(self._network, inputs).logits)
+                logits[places] = as_floats(pretrained.run(self._network, inputs).logits)
         return pd.DataFrame(self._from_logits(logits), columns=self._classes)
 
 
