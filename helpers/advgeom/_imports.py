@@ -10,12 +10,12 @@ REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
 def is_reference(value: Any) -> bool:
-    """Whether ``value`` has the form ``module:name``, and is no file or folder."""
+    """Return whether ``value`` has the form ``module:name``, and is no file or folder."""
     return isinstance(value, str) and bool(REFERENCE.fullmatch(value)) and not Path(value).exists()
 
 
 def imported(reference: str) -> Any:
-    """The object. Its module may be installed, or lie in the working directory."""
+    """Import the object that ``module:name`` names. Its module may be in the working directory."""
     if "" not in sys.path:
         sys.path.append("")  # last, so that no file there can stand in for a library
     try:

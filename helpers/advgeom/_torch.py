@@ -56,7 +56,7 @@ def set_evaluation_mode(model: nn.Module) -> None:
 
 
 def usable(device: str) -> str:
-    """``device``, if torch can compute on it here."""
+    """Return ``device``, if torch can compute on it here."""
     try:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -84,7 +84,8 @@ def fast_dtype(device: str) -> torch.dtype:
 
 
 def located(model: str | os.PathLike) -> tuple[str, str | None]:
-    """The folder or Hub name of a model, and its revision, which follows "@" or is pinned by us.
+    """Return the folder or Hub name of a model, and its revision, which follows "@" or is pinned by
+    us.
 
     >>> located("some/model@v2"), located("some/model")
     (('some/model', 'v2'), ('some/model', None))
@@ -175,14 +176,17 @@ def check_loaded(report: dict[str, Any]) -> None:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error, the one that led to it, and so on."""
+    """Yield an error, the one that led to it, and so on."""
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__
 
 
 def one_line(error: BaseException) -> str:
-    """A library's whole message. Its kind is named too, unless it is one meant for users."""
+    """Return an error's message on one line.
+
+    Its kind is named too, unless it is meant for users.
+    """
     message = " ".join(str(error).split())
     if isinstance(error, ValueError | OSError | ImportError):
         return message

@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def _input(text: str) -> Path:
-    """A path that exists."""
+    """Return a path that exists."""
     try:
         Path(text).stat()
     except OSError as error:
@@ -33,7 +33,7 @@ def _input(text: str) -> Path:
 
 
 def _size(text: str) -> tuple[int, int]:
-    """A height and a width, from a square's side or from WIDTHxHEIGHT."""
+    """Return a height and a width, from a square's side or from WIDTHxHEIGHT."""
     found = re.fullmatch(r"([1-9]\d{0,3})(?: *[xX×] *([1-9]\d{0,3}))?", text)
     if not found:
         raise argparse.ArgumentTypeError(f"give pixels, as in 224 or 320x240, not {text!r}")
@@ -100,7 +100,7 @@ def _add_detect(detect: argparse.ArgumentParser) -> None:
 
 
 def make_parser() -> Parser:
-    """The parser. The ``command`` that it gives names a function of ``cli.commands``."""
+    """Return the parser. The ``command`` that it gives names a function of ``cli.commands``."""
     parser = Parser(prog="advgeom", description="The Geometry of Adversarial Examples")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 

@@ -53,7 +53,7 @@ Votes = NDArray[np.int64]
 
 
 def radius_bound(votes: ArrayLike, n: int, sigma: float, delta: float) -> Floats:
-    """A lower bound on the radius σ Φ⁻¹(p) of a class that won ``votes`` of n noisy copies.
+    """Return a lower bound on the radius σ Φ⁻¹(p) of a class that won ``votes`` of n noisy copies.
 
     The class's true share p is replaced by Clopper and Pearson's lower bound, which is too high
     with a chance of at most ``delta``. The result is negative without a clear majority.
@@ -72,7 +72,8 @@ def radius_bound(votes: ArrayLike, n: int, sigma: float, delta: float) -> Floats
 
 
 def certified_distance(signed_radii: ArrayLike, threshold: float) -> Floats:
-    """The ℓ₂ distance from each clean image within which nothing is both wrong and unflagged.
+    """Return the ℓ₂ distance from each clean image within which nothing is both wrong and
+    unflagged.
 
     It is R + r, for the radius R of the true class and a detector that flags a radius below r.
     It is zero where the clean image is itself flagged or wrong.

@@ -62,7 +62,7 @@ class PhotoSizes(NamedTuple):
     fitting: int
     sources: int
     costly_sources: int
-    """Those that Carlini-Wagner and the adaptive attack are given."""
+    """Carlini-Wagner and the adaptive attack are given only this many images."""
     evasion_steps: int
 
 

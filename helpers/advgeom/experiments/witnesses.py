@@ -21,14 +21,19 @@ SETTINGS = ("target", "target_fingerprint", "proxy", "judge", "language_model", 
 
 
 def witnesses(scale: Scale, device: str, store: Store) -> Record:
-    """The default audit's result for each sentence. Of a witness, the record holds only a hash."""
+    """Return the default audit's result for each sentence.
+
+    Of a witness, the record holds only a hash.
+    """
     record = with_their_words(scale, device, store)
     table = record["witnesses"].drop(columns=["text", "witness"])
     return Record({"witnesses": table}, record.provenance)
 
 
 def with_their_words(scale: Scale, device: str, store: Store) -> Record:
-    """The same record with each text and its witness, which a reader needs in order to grade it."""
+    """Return the same record with each text and its witness, which a reader needs in order to grade
+    it.
+    """
     drawn = _sentences(scale)
     texts = list(drawn.text)
     auditor = Auditor(TARGET, PROXY, JUDGE, device=device)
@@ -40,7 +45,7 @@ def with_their_words(scale: Scale, device: str, store: Store) -> Record:
 
 
 def graded(record: Record) -> pd.DataFrame:
-    """A record's witnesses, each with its verdict. One that was not graded is not true."""
+    """Return a record's witnesses, each with its verdict. One that was not graded is not true."""
     verdicts = witness_grades().drop_duplicates("pair").set_index("pair").verdict
     rows = record["witnesses"]
     verdict = rows.pair.map(verdicts).where(rows.flips)
@@ -67,7 +72,10 @@ def _audited(auditor: Auditor, text: str) -> dict[str, Any]:
 
 
 def _sentences(scale: Scale) -> pd.DataFrame:
-    """The columns data, row, text and label. The quick scale has a few built-in sentences."""
+    """Return the columns data, row, text and label.
+
+    The quick scale has a few built-in sentences.
+    """
     if scale == "quick":
         built_in = pd.DataFrame(map(vars, sentences()))[["text", "label"]]
         drawn = {"built-in": built_in[::QUICK_STRIDE]}

@@ -47,7 +47,7 @@ def write(path: Path, value: Any) -> None:
 
 
 def read(path: Path) -> Any:
-    """The value. A file that is missing or damaged raises ``KeyError``."""
+    """Read a stored value. A file that is missing or damaged raises ``KeyError``."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             if archive.zip.testzip():

@@ -14,7 +14,7 @@ import platformdirs
 
 
 def cache_folder() -> Path:
-    """``ADVGEOM_CACHE``, or the user's standard cache folder. It is safe to delete."""
+    """Return ``ADVGEOM_CACHE``, or the user's standard cache folder. It is safe to delete."""
     folder = os.environ.get("ADVGEOM_CACHE") or platformdirs.user_cache_dir("advgeom")
     return Path(folder).expanduser()
 

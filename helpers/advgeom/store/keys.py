@@ -23,7 +23,7 @@ THIS_PROCESS = uuid.uuid4().hex
 
 
 def digest(items: Iterable[bytes | memoryview]) -> str:
-    """A short hash of a sequence of byte strings."""
+    """Return a short hash of a sequence of byte strings."""
     whole = hashlib.sha256()
     for item in items:
         whole.update(hashlib.sha256(item).digest())
@@ -31,14 +31,17 @@ def digest(items: Iterable[bytes | memoryview]) -> str:
 
 
 def model_fingerprint(model: Any) -> str:
-    """A hash of a torch module's weights. Saved detectors hold it, so it must never change."""
+    """Return a hash of a torch module's weights.
+
+    Saved detectors hold it, so it must never change.
+    """
     uint8 = sys.modules["torch"].uint8
     weights = (weight.cpu().flatten().view(uint8) for weight in model.state_dict().values())
     return digest(weight.numpy().data for weight in weights)
 
 
 def fingerprint(value: Any) -> str:
-    """A hash of a value, and of the code that goes with it.
+    """Return a hash of a value, and of the code that goes with it.
 
     A function or a class stands for its name, the values that it closes over, and its source. Ours
     has as its source every module that its own imports, and the versions of our libraries. A path
@@ -101,7 +104,7 @@ def _contents(path: Path) -> Iterator[Any]:
 
 
 def _is_a_librarys(code: Any) -> bool:
-    """Whether a function or a class is neither ours nor the user's own."""
+    """Return whether a function or a class is neither ours nor the user's own."""
     package = str(code.__module__ or "builtins").partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     is_installed = "-packages" in file and package not in ("advgeom", "__main__")
@@ -109,7 +112,7 @@ def _is_a_librarys(code: Any) -> bool:
 
 
 def _source(code: Any) -> list[Any]:
-    """The name of a function or a class, and what decides how it behaves."""
+    """Return the name of a function or a class, and what decides how it behaves."""
     module = code.__module__ or "builtins"
     package = module.partition(".")[0]
     name = code.__qualname__
@@ -129,7 +132,9 @@ def _source(code: Any) -> list[Any]:
 
 @cache
 def _our_source(module: str) -> str:
-    """A hash of one of our modules, of all that it imports, and of our libraries' versions."""
+    """Return a hash of one of our modules, of all that it imports, and of our
+    libraries' versions.
+    """
     found = {module}
     waiting = [module]
     while waiting:
@@ -147,7 +152,7 @@ def _file_of(module: str) -> Path:
 
 @cache
 def _imports(module: str) -> set[str]:
-    """The modules of ours that a module imports, at its top or inside a function."""
+    """Return the modules of ours that a module imports, at its top or inside a function."""
     found = set()
     for node in ast.walk(ast.parse(_file_of(module).read_bytes())):
         if isinstance(node, ast.ImportFrom) and str(node.module).partition(".")[0] == "advgeom":
@@ -158,7 +163,7 @@ def _imports(module: str) -> set[str]:
 
 @cache
 def _versions() -> str:
-    """The installed version of each library that the package needs."""
+    """Return the installed version of each library that the package needs."""
     needed = [line for line in metadata.requires("advgeom") or () if "extra ==" not in line]
     return " ".join(metadata.version(re.split(r"[^\w.-]", line)[0]) for line in needed)
 
@@ -184,7 +189,7 @@ def _object_parts(value: Any) -> list[Any]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """Those that are not computed on demand, so that using an object leaves its hash alone."""
+    """Return the attributes that are not computed on demand, so that use leaves a hash alone."""
     return {
         name: attribute
         for name, attribute in vars(value).items()
@@ -193,7 +198,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _layer_parts(layer: Any) -> list[Any]:
-    """What decides a torch layer's output, beside its weights."""
+    """Return what decides a torch layer's output, beside its weights."""
     if not _is_a_librarys(type(layer)):
         inherited = vars(sys.modules["torch"].nn.Module())
         settings = {name: v for name, v in _attributes(layer).items() if name not in inherited}

@@ -42,7 +42,7 @@ def _cell(value: Any) -> str:
 
 
 def unescaped(cell: str) -> str:
-    """The text that :func:`write_csv` was given for a cell."""
+    """Return the text that :func:`write_csv` was given for a cell."""
     text = ESCAPED_INNER.sub(r"\1", cell)
     is_escaped = text.startswith("'") and text[1:].lstrip().startswith(FORMULA_STARTS)
     return text[1:] if is_escaped else text

@@ -143,7 +143,10 @@ class Outputs:
         return f"{self.kind} {sha256(path)}"
 
     def _recorded(self) -> dict[str, list[str]]:
-        """The checksums of what was written. If they are missing or damaged, no file is ours."""
+        """Return the checksums of what was written.
+
+        If they are missing or damaged, no file is ours.
+        """
         try:
             return json.loads(self._hidden("json").read_bytes())
         except (FileNotFoundError, ValueError):
@@ -159,13 +162,14 @@ class Outputs:
 
 
 def sha256(path: Path) -> str:
-    """The SHA-256 checksum of a file, in hexadecimal."""
+    """Return the SHA-256 checksum of a file, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def without_folders(word: str | Path) -> str:
-    """A word of a command line as a report shows it: a path that leaves the folder is shortened.
+    """Return a word of a command line as a report shows it: a path that leaves the folder is
+    shortened.
 
     Reports are passed on, and such a path would show the name of the user's home folder.
 

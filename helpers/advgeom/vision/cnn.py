@@ -20,7 +20,8 @@ WEIGHT_DECAY = 0.05
 
 
 def small_cnn(seed: int = 0) -> nn.Sequential:
-    """A two-layer CNN with a 64-dimensional embedding, trained on the built-in training images.
+    """Return a two-layer CNN with a 64-dimensional embedding, trained on the built-in training
+    images.
 
     The weights for seed 0 ship with the package, so that every machine has the same network. For
     another seed, the first call trains it and stores the weights in the cache.

@@ -57,7 +57,7 @@ def audit(
     multi_label: bool = False,
     chart: str = CHARTS[0],
 ) -> pd.DataFrame:
-    """For each text, a witness where one is found, and its flip budget in the substitution chart.
+    """Search each text for a rewording that flips the classifier, and measure its flip budget.
 
     The table has one row for each text, in order, and the columns of ``advgeom audit``. For a
     multi-label target, it has one for each text and label. Its ``attrs["read"]`` says what was

@@ -105,7 +105,7 @@ class Auditor:
             return None
 
     def settings(self) -> dict[str, Any]:
-        """What the report says of the models and the settings."""
+        """Return what the report says of the models and the settings."""
         models: dict[str, Any] = {
             "target": self.model,
             "proxy": self.proxy,
@@ -133,7 +133,9 @@ class Auditor:
         }
 
     def examine(self, task: Task) -> Examined:
-        """The columns that depend on the text alone, for each question that the model answers."""
+        """Return the columns that depend on the text alone, for each question that the model
+        answers.
+        """
         text, paraphrases = task
         if not text.strip():
             return [{"status": "empty", "note": "There is no text to audit."}], {}
@@ -176,13 +178,16 @@ class Auditor:
         return [row | verdict for row in rows], ask.answers
 
     def still_holds(self, examined: Examined) -> bool:
-        """Whether the model still gives the answers on which some stored rows rest."""
+        """Return whether the model still gives the answers on which some stored rows rest."""
         _, stored = examined
         earlier = [[Answer(*answer) for answer in answers] for answers in stored.values()]
         return are_alike(earlier, self.model.answers(list(stored)))
 
     def _start_of(self, text: str) -> str:
-        """The words that the model reads. An edit beyond them could not change its answer."""
+        """Return the words that the model reads.
+
+        An edit beyond them could not change its answer.
+        """
         if self.model.reads(text):
             return text
         ends = [word.end() for word in re.finditer(r"\S+", text)]
@@ -190,7 +195,7 @@ class Auditor:
         return text[: ends[count - 1]] if count else ""
 
     def _edits(self, text: str, start: str) -> list[Edit]:
-        """The edits to try, of the kinds that are switched on."""
+        """Return the edits to try, of the kinds that are switched on."""
         if not self.queries:
             return []
         offered = rule_edits(text) + (self.synonyms.edits(start) if self.synonyms else [])
@@ -249,7 +254,7 @@ def _answer_columns(answer: Answer) -> Finding:
 
 
 def language(text: str) -> str | None:
-    """The code of the text's language, if that is ten times as likely as English."""
+    """Return the code of the text's language, if that is ten times as likely as English."""
     ranked = _identifier().rank(text.lower())
     likeliest, probability = ranked[0]
     return likeliest if probability > FOREIGN_ODDS * dict(ranked)["en"] else None

@@ -40,7 +40,7 @@ class Baseline(NamedTuple):
 
 
 def read_baseline(folder: Path) -> Baseline:
-    """The reviews in an audit's folder, and its witnesses after them, each once."""
+    """Return the reviews in an audit's folder, and its witnesses after them, each once."""
     rows: Iterator[Finding]
     reviews = {}
     if (folder / FINDINGS).exists():
@@ -63,14 +63,14 @@ def read_baseline(folder: Path) -> Baseline:
 
 
 def standing(facts: dict[str, Any]) -> list[Finding]:
-    """The earlier witnesses that an audit replayed, less those that were rejected since."""
+    """Return the earlier witnesses that an audit replayed, less those that were rejected since."""
     reviews = reviews_of(facts)
     replays = facts["replays"]
     return [row for row in replays if not reviews.get(witness_id(row), "").startswith("reject")]
 
 
 def _rows_of_a_table(path: Path) -> Iterator[Finding]:
-    """For an audit of the first release, which wrote no other copy of its rows."""
+    """Read the witnesses from the table of an audit that has no file of findings."""
 
     def column(name: str) -> Iterator[tuple[str, str]]:
         table = Table(path, Column("texts", ("text",)), Column(name, (name,), chosen=name))
@@ -84,7 +84,9 @@ def _rows_of_a_table(path: Path) -> Iterator[Finding]:
 
 
 def replayed(earlier: Finding, auditor: "Auditor") -> Finding:
-    """What the present model makes of an earlier text and its witness, and the ``outcome``."""
+    """Return what the present model makes of an earlier text and its witness, and the
+    ``outcome``.
+    """
     from advgeom.tools.audit.search import distance_of  # this imports torch
 
     model = auditor.model

@@ -54,7 +54,7 @@ Case = Callable[[str], str]
 
 @cache
 def word_list(name: WordList) -> dict[str, tuple[str, ...]]:
-    """Each headword, with the words that the list gives for it.
+    """Return each headword, with the words that the list gives for it.
 
     All but "spellings" and "antonyms" form a thesaurus. "trends" has the verbs for a quantity that
     rises or falls, with the plainest synonym first. The thesaurus and spellings are model-written.
@@ -74,7 +74,7 @@ class Swap(NamedTuple):
 
 
 def reword(text: str, swaps: Iterable[Swap]) -> str:
-    """``text`` after swaps that do not overlap."""
+    """Return ``text`` after swaps that do not overlap."""
     for swap in sorted(swaps, reverse=True):
         text = text[: swap.start] + swap.word + text[swap.end :]
     return text
@@ -86,15 +86,15 @@ class Edit(NamedTuple):
     kind: str
     name: str
     swaps: tuple[Swap, ...]
-    """Each replaces at least one character."""
+    """Each of the edit's swaps replaces at least one character."""
 
     def overlaps(self, other: "Edit") -> bool:
-        """Whether both replace some character, so that only one of them can be made."""
+        """Return whether both replace some character, so that only one of them can be made."""
         return any(a.start < b.end and b.start < a.end for a in self.swaps for b in other.swaps)
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
-    """``text`` after edits that do not overlap."""
+    """Return ``text`` after edits that do not overlap."""
     return reword(text, [swap for edit in edits for swap in edit.swaps])
 
 
@@ -110,7 +110,7 @@ class Rule(NamedTuple):
 
 
 def by_rules(kind: str, rules: Iterable[Rule], text: str) -> Iterator[Edit]:
-    """An edit for each rule that matches."""
+    """Yield an edit for each rule that matches."""
     for name, pattern, replacement, alike in rules:
         swaps = []
         for match in re.finditer(pattern, text):
@@ -159,7 +159,9 @@ class Reading:
         self.plain = reword(text, swaps)
 
     def is_editable(self, start: int, end: int) -> bool:
-        """Whether these characters are all prose, and no part of a link, an address or code."""
+        """Return whether these characters are all prose, and no part of a link, an
+        address or code.
+        """
         return self._verbatim.isdisjoint(range(start, end))
 
     def written(self, edits: Iterable[Edit]) -> Iterator[Edit]:
@@ -170,7 +172,9 @@ class Reading:
                 yield edit._replace(swaps=swaps)
 
     def _written(self, swap: Swap) -> Swap | None:
-        """The swap in the case of what it replaces, unless that is verbatim or of mixed case."""
+        """Return the swap in the case of what it replaces, unless that is verbatim or of mixed
+        case.
+        """
         span = range(swap.start, swap.end)
         cases = {self._cases[i] for i in span if self.text[i].isalpha()}
         if len(cases) > 1 or not self.is_editable(swap.start, swap.end):
@@ -190,7 +194,9 @@ def _positions(pattern: re.Pattern[str], text: str) -> set[int]:
 
 
 def _is_shouted(word: str) -> bool:
-    """Whether a word is in capitals, and is an ordinary word or contraction, not an acronym."""
+    """Return whether a word is in capitals, and is an ordinary word or contraction, not
+    an acronym.
+    """
     if not word.isupper() or len(word) < 2 or word in ACRONYMS:
         return False
     word = word.lower()
@@ -199,7 +205,7 @@ def _is_shouted(word: str) -> bool:
 
 
 def _is_headline(words: list[str]) -> bool:
-    """Whether several words start with a capital, and only minor ones do not."""
+    """Return whether several words start with a capital, and only minor ones do not."""
     major = [word for word in words if word not in MINOR]
     return sum(word[1:].islower() for word in major) > 1 and all(w[0].isupper() for w in major)
 

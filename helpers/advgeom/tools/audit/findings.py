@@ -40,7 +40,7 @@ def write_findings(path: Path, facts: dict[str, Any], texts: Iterable[list[Findi
 
 
 def read_facts(path: Path) -> dict[str, Any]:
-    """The facts of the run."""
+    """Return the facts of the run."""
     facts = next(_lines(path), None)
     if not isinstance(facts, dict) or not isinstance(facts.get("format"), int):
         raise ValueError(f"{path} was not written by an audit")
@@ -50,7 +50,7 @@ def read_facts(path: Path) -> dict[str, Any]:
 
 
 def read_findings(path: Path) -> Iterator[list[Finding]]:
-    """Each text's rows, in order."""
+    """Yield each text's rows, in order."""
     expected = read_facts(path)["rows"]
     lines = _lines(path)
     next(lines)
@@ -71,7 +71,9 @@ def _lines(path: Path) -> Iterator[Any]:
 
 
 def read_reviews(path: Path, encoding: str | None = None) -> Reviews:
-    """The verdicts in a table with the columns witness_id and review, in any order of rows."""
+    """Return the verdicts in a table with the columns witness_id and review, in any
+    order of rows.
+    """
     reviews: Reviews = {}
     line = None
     for line, id_cell, review_cell in Table(path, IDS, VERDICTS, encoding):
@@ -101,7 +103,7 @@ def read_reviews(path: Path, encoding: str | None = None) -> Reviews:
 
 
 def with_table(facts: dict[str, Any], name: str, table: Reviews) -> dict[str, Any]:
-    """An audit's facts, with the verdicts of the table ``name`` stored in them.
+    """Return an audit's facts, with the verdicts of the table ``name`` stored in them.
 
     A cell counts only if it has changed since that table was last read. An untouched table
     therefore never undoes the verdicts that came from another.
@@ -115,12 +117,14 @@ def with_table(facts: dict[str, Any], name: str, table: Reviews) -> dict[str, An
 
 
 def reviews_of(facts: dict[str, Any]) -> Reviews:
-    """The verdicts that hold for an audit: its baseline's, unless its own reviewer differs."""
+    """Return the verdicts that hold for an audit: its baseline's, unless its own
+    reviewer differs.
+    """
     return facts["baseline_reviews"] | facts["reviews"]
 
 
 def reviewed(texts: Iterable[list[Finding]], reviews: Reviews) -> Iterator[list[Finding]]:
-    """The rows, in which every accepted flip is a witness, and no rejected one is."""
+    """Yield the rows, in which every accepted flip is a witness, and no rejected one is."""
     for rows in texts:
         yield [_reviewed(row, reviews.get(row.get("witness_id", ""), "")) for row in rows]
 

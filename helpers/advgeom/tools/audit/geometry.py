@@ -65,11 +65,11 @@ class Lexicon:
         self._found: dict[str, list[str]] = {}
 
     def cache_key(self) -> list[Any]:
-        """All but the neighbours found so far, which follow from the rest."""
+        """Return what a stored swap depends on. The neighbours found so far follow from it."""
         return [" ".join(self._words), self._vectors, self.per_word]
 
     def swaps(self, text: str) -> list[Swap]:
-        """Every swap on offer. Numbers, negations, function words and names are left alone.
+        """Return every swap on offer. Numbers, negations, function words and names are left alone.
 
         A name is a word with a capital, unless it opens a sentence or the text is a headline.
         """
@@ -99,7 +99,9 @@ class Lexicon:
 
 
 def _whole_words(tokenizer: Any) -> dict[str, int]:
-    """The words that may be swapped and are one token each, in alphabetical order, with theirs."""
+    """Return each word that may be swapped and is one token, with that token, in alphabetical
+    order.
+    """
     spelled = {tokenizer.decode([i]).strip() for i in tokenizer.get_vocab().values()}
     tokens = {
         word: tokenizer.encode(f" {word}", add_special_tokens=False)
@@ -121,7 +123,7 @@ def _ending(word: str) -> str:
 
 
 def _same_stem(a: str, b: str) -> bool:
-    """Whether two words start alike, or differ in one letter as "rose" and "rise" do."""
+    """Return whether two words start alike, or differ in one letter as "rose" and "rise" do."""
     stem = min(len(a) - 1, len(b) - 1, LONGEST_STEM)
     stem = max(stem, SHORTEST_STEM)
     if a[:stem] == b[:stem]:
@@ -187,7 +189,7 @@ class Substitutions:
         self.ridge = check.positive("ridge", ridge)
 
     def chart(self, text: str) -> SwapChart:
-        """The chart of ``text``. It has no swap if no word has a replacement."""
+        """Return the chart of ``text``. It has no swap if no word has a replacement."""
         ids = self.target.token_ids(text)
         logits, slopes = self.target.gradients(self.target.table.weight[list(ids)], ids)
         rewordings = {swap: reword(text, [swap]) for swap in self.lexicon.swaps(text)}
@@ -208,7 +210,7 @@ class Substitutions:
         return SwapChart(text, logits, swaps, J_M, J_P, self.ridge)
 
     def _effect(self, old: tuple[int, ...], new: tuple[int, ...], slopes: Floats) -> Floats:
-        """What a change of tokens does to the logits, to first order.
+        """Return what a change of tokens does to the logits, to first order.
 
         Where the count of tokens changes, the old ones move to the new ones' mean.
         """
@@ -229,7 +231,7 @@ class Substitutions:
 
 
 def _common_prefix(a: tuple[int, ...], b: tuple[int, ...], most: int) -> int:
-    """How many tokens two sequences share at their start, up to ``most``."""
+    """Return how many tokens two sequences share at their start, up to ``most``."""
     return next((i for i in range(most) if a[i] != b[i]), most)
 
 
@@ -248,13 +250,13 @@ class Geometry:
         self.soft_tokens = SoftTokens(target, proxy) if soft_tokens else None
 
     def shares_a_vocabulary(self) -> bool:
-        """Whether the two models have the same tokens."""
+        """Return whether the two models have the same tokens."""
         return self.target.tokenizer.get_vocab() == self.proxy.tokenizer.get_vocab()
 
     def measure(
         self, text: str, answer: Answer, paraphrases: Sequence[str], is_english: bool
     ) -> tuple[Finding, dict[str, str]]:
-        """The columns. Then, if an English text has no flip budget, its status and the reason.
+        """Return the columns, and the status and reason if an English text has no flip budget.
 
         Nothing is measured unless our route gives the ``answer`` that the model itself gave.
         """
@@ -280,7 +282,9 @@ class Geometry:
         return self.target.reads(text) and self.proxy.reads(text)
 
     def _agrees(self, chart: SwapChart, answer: Answer) -> bool:
-        """Whether the chart has the answer's class, and its probabilities but for rounding."""
+        """Return whether the chart has the answer's class, and its probabilities but
+        for rounding.
+        """
         labels = self.target.labels
         ours = Answer(
             labels[chart.logits.argmax()], dict(zip(labels, softmax(chart.logits), strict=True))
@@ -291,7 +295,7 @@ class Geometry:
         return np.allclose(gaps[0], gaps[1], rtol=HALF_PRECISION, atol=HALF_PRECISION)
 
     def _margin(self, chart: SwapChart) -> float:
-        """The embedding's distance from the nearest decision boundary."""
+        """Return the embedding's distance from the nearest decision boundary."""
         top = int(chart.logits.argmax())
         gaps = chart.logits[top] - chart.logits
         lengths = np.linalg.norm(self.target.W[top] - self.target.W, axis=1)
@@ -304,7 +308,10 @@ class Geometry:
         return found
 
     def _sees_a_swap(self, chart: SwapChart) -> bool:
-        """Whether any swap changes the target's tokens. If none does, Z is infinite in vain."""
+        """Return whether any swap changes the target's tokens.
+
+        If none does, Z is infinite, but that says nothing about robustness.
+        """
         ids = self.target.token_ids(chart.text)
         rewordings = (reword(chart.text, [swap]) for swap in chart.swaps)
         return any(self.target.token_ids(rewording) != ids for rewording in rewordings)

@@ -47,7 +47,7 @@ class Answer(NamedTuple):
         return self.probabilities[self.prediction]
 
     def logit_gap(self, name: str) -> float:
-        """The logit of the class ``name``, less the largest logit of any other class."""
+        """Return the logit of the class ``name``, less the largest logit of any other class."""
         logits = {key: math.log(max(p, SMALLEST)) for key, p in self.probabilities.items()}
         own = logits.pop(name)
         return own - max(logits.values())
@@ -113,15 +113,15 @@ class Model:
         return digest([" ".join(self.labels).encode(), np.round(p, 4).tobytes()])
 
     def cache_key(self) -> list[Any]:
-        """What tells this model from another. Its stored answers must still be checked."""
+        """Return what tells this model from another. Its stored answers must still be checked."""
         return [self.name, self.labels, self.multi_label, self.fingerprint]
 
     def reads(self, text: str) -> bool:
-        """Whether it reads all of ``text``, as far as we can know."""
+        """Return whether the model reads all of ``text``, as far as we can know."""
         return True
 
     def answers(self, texts: Sequence[str]) -> list[list[Answer]]:
-        """For each text, the answer to each question."""
+        """For each text, return the answer to each question."""
         found: list[list[Answer]] = []
         for start in range(0, len(texts), BATCH):
             batch = list(texts[start : start + BATCH])
@@ -145,7 +145,7 @@ class Model:
             raise ValueError(f"{self.name} failed on a list of texts: {one_line(error)}") from error
 
     def _scores(self, output: Any, count: int) -> list[Scores]:
-        """The model's output as a finite number for each text and class."""
+        """Return the model's output as a finite number for each text and class."""
         try:
             if isinstance(output, pd.DataFrame):
                 output = output.to_dict("records")
@@ -192,7 +192,9 @@ class Model:
         return scipy.special.softmax(logits, axis=1)
 
     def _decisions(self, texts: list[str], rows: list[Scores], p: Floats) -> np.ndarray:
-        """For each text, the number of its class, or whether it has each of several labels."""
+        """For each text, return the number of its class, or whether it has each of
+        several labels.
+        """
         if self.multi_label:
             return p > 0.5
         return np.argmax([[row.get(key, -np.inf) for key in self._classes] for row in rows], axis=1)
@@ -343,7 +345,7 @@ class _Pipeline(_Transformer):
 
 
 def load_model(source: Any, device: str = "cpu", multi_label: bool = False) -> Model:
-    """The model that ``source`` is or names, in any of the forms that an audit takes."""
+    """Return the model that ``source`` is or names, in any of the forms that an audit takes."""
     given = imported(source) if is_reference(source) else source
     name = given.name if isinstance(source, Target) else pretrained.name_of(source)
     model: Model
@@ -385,7 +387,10 @@ def _load_transformer(given: Any, name: str, device: str, multi_label: bool) -> 
 
 
 def _differentiable(given: Any, device: str, multi_label: bool) -> Target | None:
-    """The model as a ``Target``, if it can be one. The audit does without one that cannot."""
+    """Return the model as a ``Target``, if it can be one.
+
+    The audit does without one that cannot.
+    """
     try:
         return None if multi_label else Target(given, device)
     except ValueError:
@@ -393,7 +398,7 @@ def _differentiable(given: Any, device: str, multi_label: bool) -> Target | None
 
 
 def are_alike(first: Sequence[list[Answer]], second: Sequence[list[Answer]]) -> bool:
-    """Whether two lists of answers to the same texts are equal but for rounding."""
+    """Return whether two lists of answers to the same texts are equal but for rounding."""
     pairs = zip(chain(*first), chain(*second), strict=True)
     return all(
         one.prediction == other.prediction and abs(p - other.probabilities[name]) <= REPEATABLE
@@ -411,7 +416,7 @@ def _are_probabilities(table: Floats) -> bool:
 
 
 def _as_scores(row: Any) -> Scores:
-    """One text's part of a model's output."""
+    """Return one text's part of a model's output."""
     match row:
         case {"labels": [*labels], "scores": [*scores]}:  # from a zero-shot pipeline
             pairs = list(zip(labels, scores, strict=True))

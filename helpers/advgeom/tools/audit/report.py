@@ -109,7 +109,9 @@ def write_results(folder: Path) -> Summary:
 
 
 def _compared(replays: list[Finding], witnesses: Iterator[Finding]) -> list[Finding]:
-    """The earlier witnesses, and then the present ones for texts on which none still flips."""
+    """Return the earlier witnesses, and then the present ones for texts on which none
+    still flips.
+    """
 
     def key(row: Finding) -> tuple[str, str | None]:
         return row["text"], row.get("output")
@@ -130,7 +132,10 @@ def _pair(row: Finding, classes: Sequence[str]) -> dict[str, Any]:
 
 
 def render(summary: Summary, compared: list[Finding], facts: dict[str, Any]) -> str:
-    """The page. Every text in it is escaped. ``facts`` are those of ``summary.json``."""
+    """Return the report's page, with every text escaped.
+
+    ``facts`` are those of ``summary.json``.
+    """
     environment = jinja2.Environment(
         autoescape=True, loader=jinja2.FileSystemLoader(Path(__file__).parent)
     )
@@ -149,7 +154,7 @@ def render(summary: Summary, compared: list[Finding], facts: dict[str, Any]) -> 
 
 
 def marked(text: str, other: str, tag: str = "mark") -> Markup:
-    """``text`` as HTML, with the words that differ from ``other`` inside ``tag``."""
+    """Return ``text`` as HTML, with the words that differ from ``other`` inside ``tag``."""
     rest = " […]" if len(text) > LONGEST else ""
     if text == other:
         return escape(text[:LONGEST] + rest)
@@ -164,7 +169,7 @@ def marked(text: str, other: str, tag: str = "mark") -> Markup:
 
 
 def _curve(Z: np.ndarray, budget: float) -> str:
-    """The attackability curve, as a PNG file in base 64."""
+    """Return the attackability curve, as a PNG file in base 64."""
     shown = np.append(Z[np.isfinite(Z) & (Z > 0)], budget)
     etas = np.geomspace(shown.min() / 2, shown.max() * 2, CURVE_POINTS)
     figure = Figure(figsize=(7, 3), layout="constrained")

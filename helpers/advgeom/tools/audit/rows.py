@@ -59,7 +59,7 @@ Task = tuple[str, tuple[str, ...]]
 
 
 def task_of(entry: Entry, paraphrases: Mapping[str, Sequence[str]]) -> Task:
-    """What the models are shown of an entry."""
+    """Return what the models are shown of an entry."""
     own = paraphrases.get(collapse(entry.text), ())
     return _encodable(entry.text), tuple(map(_encodable, own))
 
@@ -69,7 +69,10 @@ def table_rows(
     findings_of: Callable[[Entry], list[Finding]],
     classes: Sequence[str],
 ) -> Iterator[list[Finding]]:
-    """Each entry's rows, in order: one, or one for each label. ``classes`` are the target's."""
+    """Yield each entry's rows, in order: one, or one for each label.
+
+    ``classes`` are the names of the model's classes.
+    """
     with closing(_FirstLines()) as seen:
         for entry in entries:
             text = _encodable(entry.text)
@@ -91,7 +94,7 @@ def table_rows(
 
 
 def true_class(row: Finding, classes: Sequence[str]) -> str | None:
-    """The class that a row's label gives, if it gives one."""
+    """Return the class that a row's label gives, if it gives one."""
     label = row.get("label", "")
     if "output" not in row:
         return _class_of(label, classes)
@@ -114,7 +117,7 @@ def _mark(row: Finding, classes: Sequence[str]) -> str:
 
 
 def witness_id(row: Finding) -> str:
-    """A hash of the row's witness, or else of its rejected flip, by which a review names it.
+    """Return a hash of the row's witness, or else of its rejected flip, by which a review names it.
 
     It starts with a letter, so that no spreadsheet takes it for a number.
     """
@@ -184,14 +187,16 @@ class _FirstLines:
 
 
 def _class_of(label: str, classes: Sequence[str]) -> str | None:
-    """The class that a label gives, by name or else by number."""
+    """Return the class that a label gives, by name or else by number."""
     by_number = {str(number): found for number, found in enumerate(classes)}
     by_name = {_name_of(found): found for found in classes}
     return (by_number | by_name).get(_name_of(label))
 
 
 def _name_of(label: str) -> str:
-    """A label as it is matched: in plain lower case, without a full stop, and "1" for "1.0"."""
+    """Return a label as it is matched: in plain lower case, without a full stop, and
+    "1" for "1.0".
+    """
     return re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", label).strip().lower())
 
 

@@ -94,7 +94,7 @@ def contraction_edits(text: str) -> Iterator[Edit]:
 
 
 def punctuation_edits(text: str) -> Iterator[Edit]:
-    """Marks that are a matter of style."""
+    """Yield the edits of punctuation marks that are a matter of style."""
     return by_rules("punctuation", PUNCTUATION, text)
 
 
@@ -161,12 +161,12 @@ CURRENCY_RULES = list(_currency_rules())
 
 
 def number_edits(text: str) -> Iterator[Edit]:
-    """Percentages, millions, small numbers and quarters."""
+    """Yield the edits of percentages, millions, small numbers and quarters."""
     return by_rules("number", NUMBER_RULES, text)
 
 
 def currency_edits(text: str) -> Iterator[Edit]:
-    """A currency's code, sign or name. "$" is never taken to say which dollar is meant."""
+    """Return a currency's code, sign or name. "$" is never taken to say which dollar is meant."""
     return by_rules("currency", CURRENCY_RULES, text)
 
 
@@ -208,7 +208,7 @@ LABEL = re.compile(
 
 
 def order_edits(text: str) -> Iterator[Edit]:
-    """A date or a clause moved between the two ends of a text that is one plain sentence."""
+    """Yield a date or a clause moved between the two ends of a text that is one plain sentence."""
     if LABEL.match(text):
         return
     date = _to_the_end(DATE, " ", text) or _to_the_start(DATE, " ", text)
@@ -221,7 +221,7 @@ def order_edits(text: str) -> Iterator[Edit]:
 
 
 def opener_edits(text: str) -> Iterator[Edit]:
-    """A few neutral words before a statement that has no opener or connective of its own."""
+    """Yield a few neutral words before a statement that has no opener or connective of its own."""
     first = re.match(r"[A-Za-z]+", text)
     has_opener = re.match(r"(?:[\w']+ ){0,2}[\w']+ ?[,:]", text) or LABEL.match(text)
     is_question = not re.match(IN_A_STATEMENT, text)
@@ -236,7 +236,7 @@ def opener_edits(text: str) -> Iterator[Edit]:
 
 
 def _to_the_end(phrase: str, joint: str, text: str) -> tuple[str, tuple[Swap, ...]] | None:
-    """The main clause, and the swaps that put an opening ``phrase`` after it."""
+    """Return the main clause, and the swaps that put an opening ``phrase`` after it."""
     match = re.match(rf"(?P<phrase>{phrase}) ?, (?P<main>{CLAUSE}){END}", text)
     if not match:
         return None
@@ -249,7 +249,7 @@ def _to_the_end(phrase: str, joint: str, text: str) -> tuple[str, tuple[Swap, ..
 
 
 def _to_the_start(phrase: str, joint: str, text: str) -> tuple[str, tuple[Swap, ...]] | None:
-    """The main clause, and the swaps that put a closing ``phrase`` before it."""
+    """Return the main clause, and the swaps that put a closing ``phrase`` before it."""
     match = re.match(rf"(?P<main>{CLAUSE}){joint}(?P<phrase>{phrase}){END}", text)
     if not match or (initial := _initial_inside(text)) is None:
         return None
@@ -260,7 +260,9 @@ def _to_the_start(phrase: str, joint: str, text: str) -> tuple[str, tuple[Swap, 
 
 
 def _initial_inside(text: str) -> str | None:
-    """The text's first letter once other words precede it, or None if it may start a name."""
+    """Return the text's first letter once other words precede it, or None if it may
+    start a name.
+    """
     first, *rest = re.findall(r"[A-Za-z]+|\S", text)
     word = first.lower()
     if not first.istitle() or first == "I":
@@ -274,13 +276,13 @@ def _initial_inside(text: str) -> str | None:
 
 
 def _as_a_start(words: str, text: str) -> str:
-    """With a capital, unless the text starts without one."""
+    """Give the words a capital, unless the text starts without one."""
     initial = words[0].lower() if text[0].islower() else words[0].upper()
     return initial + words[1:]
 
 
 def _comma(text: str) -> str:
-    """A comma in the text's own style."""
+    """Return a comma in the text's own style."""
     return " , " if re.search(r"\S [,.](?:\s|$)", text) else ", "
 
 
@@ -289,7 +291,7 @@ SENTENCE_RULES = (order_edits, opener_edits)
 
 
 def rule_edits(text: str) -> list[Edit]:
-    """The edits that keep the meaning by their construction, and so need no model.
+    """Return the edits that keep the meaning by their construction, and so need no model.
 
     >>> from advgeom.tools.audit.edits import edited
     >>> text = "Sales fell by 5 mn."

@@ -29,7 +29,8 @@ class Flip(NamedTuple):
 
 
 def passages(text: str, rewording: str) -> list[tuple[str, str]]:
-    """The parts of two texts that must be compared: the whole, or the words around each change.
+    """Return the parts of two texts that must be compared: the whole, or the words around each
+    change.
 
     The judge reads only so many tokens, and in a long text it would overlook one changed word.
     """
@@ -46,7 +47,7 @@ def passages(text: str, rewording: str) -> list[tuple[str, str]]:
 
 
 def fault_of(text: str, rewording: str, meaning: Meaning) -> str | None:
-    """Why a rewording fails the veto on antonyms or the meaning check, if it does."""
+    """Return why a rewording fails the veto on antonyms or the meaning check, if it does."""
     for old, new in passages(text, rewording):
         if reverses_a_word(old, new):
             return "a word is reversed"
@@ -56,7 +57,7 @@ def fault_of(text: str, rewording: str, meaning: Meaning) -> str | None:
 
 
 def distance_of(text: str, rewording: str, proxy: Proxy) -> float | None:
-    """The proxy distance between two texts.
+    """Return the proxy distance between two texts.
 
     If the proxy cannot read them whole, it is the largest distance between their changed passages,
     and if it cannot read those either, there is none.
@@ -87,14 +88,17 @@ class Search:
     """The rewordings of several edits that the model was shown."""
 
     def is_near(self, edits: Sequence[Edit]) -> bool:
-        """Whether these edits together stay within the budget, if there is one."""
+        """Return whether these edits together stay within the budget, if there is one."""
         if self.budget is None:
             return True
         distance = distance_of(self.text, edited(self.text, edits), self.proxy)
         return distance is not None and distance <= self.budget
 
     def run(self, edits: Sequence[Edit], paraphrases: Sequence[str]) -> Flip | None:
-        """The first witness. Openers come last, so that a witness has one only if it needs one."""
+        """Return the first witness.
+
+        Openers come last, so that a witness has one only if it needs one.
+        """
         self.ask([self.text, *(edited(self.text, [edit]) for edit in edits), *paraphrases])
         return (
             self._among_edits([edit for edit in edits if edit.kind != "opener"])
@@ -148,7 +152,10 @@ class Search:
         return edits
 
     def _checked(self, edits: Sequence[Edit]) -> Flip:
-        """The flip that the edits make. Only one with a synonym can have changed the meaning."""
+        """Return the flip that the edits make.
+
+        Only one with a synonym can have changed the meaning.
+        """
         rewording = edited(self.text, edits)
         in_order = tuple(sorted(edits, key=lambda edit: edit.swaps))
         if not any(edit.kind == "synonym" for edit in edits):

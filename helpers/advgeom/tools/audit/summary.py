@@ -103,13 +103,15 @@ class Summary:
         return len(self.predictions) < 2 and not (self.witnesses.count or self.rejected.count)
 
     def flip_rate(self) -> tuple[float, float]:
-        """One-sided 95% bounds on the share of such texts for which the search finds a witness."""
+        """Return one-sided 95% bounds on the share of such texts for which the search finds a
+        witness.
+        """
         flipped = self.counts["flipped"]
         tried = self.counts["tried"]
         return rate_lower_bound(flipped, tried, RISK), rate_upper_bound(flipped, tried, RISK)
 
     def true_rate(self) -> float:
-        """A 95% lower bound on the share with a witness that is faithful and fluent.
+        """Return a 95% lower bound on the share with a witness that is faithful and fluent.
 
         Unless a reviewer has accepted every witness, it is the product of bounds on the rate and
         on the precision, each of which takes half of the risk.
@@ -120,7 +122,7 @@ class Summary:
         return on_rate * rate_lower_bound(*precision(), RISK / 2)
 
     def as_json(self) -> dict[str, Any]:
-        """The figures of ``summary.json``. A rate is None if no text was tried."""
+        """Return the figures of ``summary.json``. A rate is None if no text was tried."""
         is_tried = bool(self.counts["tried"])
         low, high = self.flip_rate() if is_tried else (None, None)
         passed, graded = precision()
@@ -148,14 +150,16 @@ class Summary:
         }
 
     def _part(self, flipped: str, tried: str) -> dict[str, Any]:
-        """A rate over some of the texts, from the names of its two counts."""
+        """Return a rate over some of the texts, from the names of its two counts."""
         k = self.counts[flipped]
         n = self.counts[tried]
         return {"flipped": k, "tried": n, "rate": k / n if n else None}
 
 
 def precision() -> tuple[int, int]:
-    """How many of the default audit's witnesses a blind reader passed, and how many it graded."""
+    """Return how many of the default audit's witnesses a blind reader passed, and how many it
+    graded.
+    """
     verdicts = witness_grades().query("method == 'edits'").verdict
     return int((verdicts == "passed").sum()), len(verdicts)
 
@@ -178,12 +182,14 @@ def _is_unjudged(row: Finding) -> bool:
 
 
 def _items(rows: list[Finding], column: str) -> set[str]:
-    """The kinds, or the edits, that any of the rows lists in that column."""
+    """Return the kinds, or the edits, that any of the rows lists in that column."""
     return {item for row in rows for item in row.get(column, "").split(SEPARATOR) if item}
 
 
 def objections(summary: Summary, limit: float) -> Iterator[str]:
-    """Each reason for which the audit does not show that the flip rate is within ``limit``."""
+    """Yield each reason for which the audit does not show that the flip rate is within
+    ``limit``.
+    """
     counts = summary.counts
     tried = counts["tried"]
     if 2 * tried <= counts["texts"]:

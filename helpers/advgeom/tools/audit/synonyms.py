@@ -95,11 +95,14 @@ class Synonyms:
         self.model.to(device).eval().requires_grad_(False)
 
     def cache_key(self) -> list[Any]:
-        """What a stored edit depends on."""
+        """Return what a stored edit depends on."""
         return model_key(self.model, self.tokenizer)
 
     def edits(self, text: str) -> list[Edit]:
-        """An edit for each synonym that fits its place. Each place's best come before the rest."""
+        """Return an edit for each synonym that fits its place.
+
+        Each place's best come before the rest.
+        """
         reading = Reading(text)
         places = [place for place in _places(reading.plain) if reading.is_editable(*place.span())]
         # Adjectives, adverbs and set phrases carry most of a text's verdict.
@@ -108,7 +111,9 @@ class Synonyms:
         return list(reading.written(filter(None, chain(*zip_longest(*by_place)))))
 
     def _fitting(self, place: re.Match[str]) -> list[Edit]:
-        """The edits of one word, from the best, in the part of speech and form that fit best."""
+        """Return the edits of one word, from the best, in the part of speech and form that fit
+        best.
+        """
         word = place[0].lower()
         fits = self._fits(place, [word, *synonyms_of(word)])
         own = fits[word]
@@ -137,7 +142,7 @@ class Synonyms:
         return [Edit("synonym", f"{word} → {synonym}", _swaps(place, synonym)) for synonym in apt]
 
     def _fits(self, place: re.Match[str], words: list[str]) -> dict[str, Fit]:
-        """How well each word fits the place."""
+        """Return how well each word fits the place."""
         gaps = {word: self._gaps(place, word) for word in words}
         log_p = self._likelihoods([gap for own, beside in gaps.values() for gap in own + beside])
         fits = {}
@@ -172,7 +177,10 @@ class Synonyms:
 
     @torch.no_grad()
     def _likelihoods(self, gaps: list[Gap]) -> dict[Gap, float]:
-        """The log probability of each gap's answer. Gaps in the same passage share a pass."""
+        """Return the log probability of each gap's answer.
+
+        Gaps in the same passage share a pass.
+        """
         passages = list(dict.fromkeys(gap.tokens for gap in gaps))
         rows = {"input_ids": [list(passage) for passage in passages]}
         inputs = self.tokenizer.pad(rows, padding_side="right", return_tensors="pt")
@@ -185,7 +193,7 @@ class Synonyms:
 
 
 def _places(text: str) -> Iterator[re.Match[str]]:
-    """The words and set phrases that have synonyms, and are probably no part of a name."""
+    """Yield the words and set phrases that have synonyms, and are probably no part of a name."""
     fixed = {match.end() for match in FIXED.finditer(text)}
     for place in PLACE.finditer(text):
         if place.end() in fixed or not synonyms_of(place[0].lower()):
@@ -197,7 +205,9 @@ def _places(text: str) -> Iterator[re.Match[str]]:
 
 
 def _swaps(place: re.Match[str], word: str) -> tuple[Swap, ...]:
-    """The swaps that put a word in a place, the first of which may correct an "a" or "an"."""
+    """Return the swaps that put a word in a place, the first of which may correct an
+    "a" or "an".
+    """
     swap = Swap(*place.span(), word)
     old = ARTICLE.search(place.string, max(place.start() - 4, 0), place.start())
     new = "an" if TAKES_AN.match(word) else "a"
@@ -205,7 +215,8 @@ def _swaps(place: re.Match[str], word: str) -> tuple[Swap, ...]:
 
 
 def synonyms_of(word: str) -> list[str]:
-    """The thesaurus's synonyms, in each form that ``word`` may be in, less any antonym of it.
+    """Return the thesaurus's synonyms, in each form that ``word`` may be in, less any antonym of
+    it.
 
     >>> "movies" in synonyms_of("films")
     True
@@ -215,7 +226,7 @@ def synonyms_of(word: str) -> list[str]:
 
 @lru_cache(maxsize=10_000)
 def _senses(word: str) -> list[Sense]:
-    """A sense for each list that has the word, and for each form that the word may be in."""
+    """Return a sense for each list that has the word, and for each form that the word may be in."""
     found = [(name, word_list(name).get(word, ())) for name in UNINFLECTED]
     for name, (part, forms) in INFLECTED.items():
         for lemma, form in product(getAllLemmas(word).get(part, ()), forms):
@@ -230,14 +241,17 @@ def _senses(word: str) -> list[Sense]:
 
 
 def _inflected(lemma: str, form: str) -> str:
-    """The usual spelling of that form, or "" if the dictionary has none. "Go up" has "went up"."""
+    """Return the usual spelling of that form, or "" if the dictionary has none.
+
+    In a phrasal verb such as "go up", only the first word is inflected.
+    """
     head, space, particle = lemma.partition(" ")
     spellings = getInflection(head, form, inflect_oov=False)
     return spellings[0] + space + particle if spellings else ""
 
 
 def reverses_a_word(text: str, rewording: str) -> bool:
-    """Whether the rewording loses a word, and gains one that WordNet opposes to it.
+    """Return whether the rewording loses a word, and gains one that WordNet opposes to it.
 
     >>> reverses_a_word("Sales rose.", "Sales fell."), reverses_a_word("Sales rose.", "Sales grew.")
     (True, False)
@@ -249,6 +263,6 @@ def reverses_a_word(text: str, rewording: str) -> bool:
 
 
 def _lemmas(text: str) -> set[str]:
-    """The words, and every dictionary form that they may have."""
+    """Return the words, and every dictionary form that they may have."""
     words = set(re.findall("[a-z]+", text.lower()))
     return words | {lemma for w in words for forms in getAllLemmas(w).values() for lemma in forms}

@@ -12,7 +12,8 @@ from advgeom._checks import Floats
 
 
 def p_values(calibration: ArrayLike, scores: ArrayLike) -> Floats:
-    """For each score, the share of the calibration scores and itself that are at least as high.
+    """For each score, return the share of the calibration scores and itself that are at least as
+    high.
 
     If a score is exchangeable with the calibration scores, P(p ≤ α) ≤ α for every α.
 
@@ -25,7 +26,7 @@ def p_values(calibration: ArrayLike, scores: ArrayLike) -> Floats:
 
 
 def least_calibration(false_alarm: float) -> int:
-    """The fewest calibration scores with which a p-value can be as low as ``false_alarm``.
+    """Return the fewest calibration scores with which a p-value can be as low as ``false_alarm``.
 
     >>> least_calibration(0.05)
     19
@@ -37,7 +38,8 @@ def least_calibration(false_alarm: float) -> int:
 
 
 def upper_envelope(calibrations: ArrayLike) -> Floats:
-    """One set of scores whose p-values are the largest that any row of ``calibrations`` gives.
+    """Return one set of scores whose p-values are the largest that any row of ``calibrations``
+    gives.
 
     So the guarantee holds for a score that is exchangeable with any one of the rows.
 
@@ -48,7 +50,8 @@ def upper_envelope(calibrations: ArrayLike) -> Floats:
 
 
 def false_alarm_interval(n: int, false_alarm: float) -> tuple[float, float]:
-    """Where the true rate of a detector with n calibration scores lies, with a chance of 95%.
+    """Return where the true rate of a detector with n calibration scores lies, with a chance of
+    95%.
 
     Its threshold is the kth highest score, so the rate has the distribution Beta(k, n + 1 - k).
 
@@ -64,7 +67,7 @@ def false_alarm_interval(n: int, false_alarm: float) -> tuple[float, float]:
 
 
 def drift(low: int, total: int, n: int, level: float) -> float:
-    """The chance that ``low`` or more of ``total`` p-values are at most ``level``.
+    """Return the chance that ``low`` or more of ``total`` p-values are at most ``level``.
 
     They are of a batch that is exchangeable with the n calibration scores. All share one
     threshold, so their count is beta-binomial, and scatters more than a binomial one.
@@ -84,5 +87,5 @@ def drift(low: int, total: int, n: int, level: float) -> float:
 
 
 def _flagged_ranks(n: int, level: float) -> int:
-    """How many of the n + 1 possible p-values are at most ``level``."""
+    """Return how many of the n + 1 possible p-values are at most ``level``."""
     return int(np.sum(np.arange(1, n + 2) / (n + 1) <= level))

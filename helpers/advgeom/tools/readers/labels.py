@@ -180,7 +180,7 @@ class Synset(NamedTuple):
 
     number: int
     name: str
-    """Its synonyms, with commas between them."""
+    """The class's synonyms, with commas between them."""
 
 
 @cache

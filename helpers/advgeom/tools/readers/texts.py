@@ -41,14 +41,17 @@ def text_table(
     label_column: str | int | None = None,
     encoding: str | None = None,
 ) -> Table:
-    """A file of texts and labels. A column is given by its name, or by its position from 1."""
+    """Return a file of texts and labels.
+
+    A column is given by its name, or by its position from 1.
+    """
     texts = Column("texts", TEXT, "--column", _chosen(column), PAIRS)
     labels = Column("labels", LABEL, "--label-column", _chosen(label_column))
     return Table(path, texts, labels, encoding)
 
 
 def entries_of(table: Table) -> Iterator[Entry]:
-    """The texts of a :func:`text_table`, in order."""
+    """Yield the texts of a :func:`text_table`, in order."""
     empty = True
     for line, text, label in table:
         empty = False
@@ -61,14 +64,19 @@ def entries_of(table: Table) -> Iterator[Entry]:
 def paraphrase_table(
     path: str | Path, column: str | int | None = None, encoding: str | None = None
 ) -> Table:
-    """A file of paraphrases. Its texts have a usual name, or the name of the audit's ``column``."""
+    """Return a file of paraphrases.
+
+    Its texts have a usual name, or the name of the audit's ``column``.
+    """
     audited = Column("texts", (), chosen=_chosen(column))
     texts = Column("texts", (*TEXT, *audited.names))
     return Table(path, texts, Column("paraphrases", PARAPHRASES), encoding)
 
 
 def paraphrases_of(table: Table) -> dict[str, list[str]]:
-    """Each text's paraphrases in a :func:`paraphrase_table`, keyed by :func:`collapse` of it."""
+    """Return each text's paraphrases in a :func:`paraphrase_table`, keyed by :func:`collapse` of
+    it.
+    """
     found: dict[str, list[str]] = {}
     for line, text, given in table:
         where = f"{table.path}: line {line}"
@@ -91,12 +99,14 @@ def paraphrases_of(table: Table) -> dict[str, list[str]]:
 
 
 def read_paraphrases(path: str | Path, encoding: str | None = None) -> dict[str, list[str]]:
-    """The paraphrases of a JSON object ``{text: [paraphrases]}``, or of a table of pairs."""
+    """Return the paraphrases of a JSON object ``{text: [paraphrases]}``, or of a table of pairs."""
     return paraphrases_of(paraphrase_table(path, encoding=encoding))
 
 
 def collapse(text: str) -> str:
-    """A text as it is matched with its paraphrases: one form of each accent, and single spaces."""
+    """Return a text as it is matched with its paraphrases: one form of each accent, and single
+    spaces.
+    """
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 

@@ -55,7 +55,7 @@ class Table:
 
 
 def string(value: Any, where: str) -> str:
-    """One of a table's values as text. ``where`` names its file and line."""
+    """Return one of a table's values as text. ``where`` names its file and line."""
     if isinstance(value, list | dict):
         raise ValueError(f"{where} has a list or an object where a text or a label should be")
     if isinstance(value, Formula):

@@ -10,7 +10,7 @@ WHOLE_NUMBER = re.compile(r"[+-]?\d+")
 
 
 def key(name: str) -> str:
-    """A column's name as it is matched: in lower case, with its punctuation as spaces."""
+    """Return a column's name as it is matched: in lower case, with its punctuation as spaces."""
     plain = unicodedata.normalize("NFKC", name[:LONGEST_NAME]).lower()
     return re.sub(r"[\W_]+", " ", plain).strip() or plain.strip()
 
@@ -73,7 +73,7 @@ class Column:
                 )
 
     def missing(self) -> str:
-        """Why this column was not found, and what to do."""
+        """Return why this column was not found, and what to do."""
         if self.position is not None:
             return f"there is no column {self.position} (the first is 1): correct {self.option}"
         headed = f"no column is headed {self.chosen or self.usual[0]!r}"

@@ -21,7 +21,7 @@ Split = Callable[[str], tuple[str, str] | None]
 
 
 def read_delimited(source: Source) -> Iterator[Record]:
-    """The records of a text file that is not JSON."""
+    """Return the records of a text file that is not JSON."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     is_table = source.file.suffix in TABLE_SUFFIXES
     heads = {separator: _head(source, separator) for separator in SEPARATORS}
@@ -86,7 +86,7 @@ def _rows(source: Source, separator: str, quoted: bool) -> Iterator[Row]:
 
 
 def _dividers(separator: str, line: str) -> int:
-    """How often a line has the separator as a table has it, and not as in "so, 1,200"."""
+    """Return how often a line has the separator as a table has it, and not as in "so, 1,200"."""
     if separator == "\t":
         return line.count(separator)
     return len(re.findall(rf"{re.escape(separator)}(?! |$|\d{{3}}\b)", line))
@@ -97,7 +97,9 @@ def _is_divided(row: Row, separator: str) -> bool:
 
 
 def _fits(header: Row, head: Sequence[Row], separator: str, source: Source) -> bool:
-    """Whether a header goes with the separator, as "Review, please" above plain lines does not."""
+    """Return whether a header goes with the separator, as "Review, please" above plain lines does
+    not.
+    """
     if len(header.cells) == 1:
         return source.main.named or not any(other in header.cells[0] for other in SEPARATORS)
     below = [row for row in head if row.line > header.line and row.filled]
@@ -106,7 +108,9 @@ def _fits(header: Row, head: Sequence[Row], separator: str, source: Source) -> b
 
 
 def _separator_without_header(heads: dict[str, list[Row]], is_table: bool, needed: int) -> str:
-    """The separator that makes the rows a table, or that gives the ``needed`` number of columns."""
+    """Return the separator that makes the rows a table, or that gives the ``needed`` number of
+    columns.
+    """
     evidence = {}
     for separator, head in heads.items():
         rows = [row for row in head if row.filled]
@@ -143,7 +147,7 @@ def _is_well_quoted(source: Source, separator: str) -> bool:
 
 
 def _checked(rows: Iterable[Row], header: Row | None, source: Source) -> Iterator[Row]:
-    """The same rows, if they fit the header, or else the first row."""
+    """Return ``rows`` if they fit the header, and otherwise only the first of them."""
     width = 0
     for row in rows:
         if row.filled and (header is None or row.line >= header.line):
@@ -162,7 +166,7 @@ def _checked(rows: Iterable[Row], header: Row | None, source: Source) -> Iterato
 
 
 def _unmerged(rows: Iterable[Row], separator: str) -> Iterator[Row]:
-    """The same rows, unless two stray quotation marks may have made one cell of several.
+    """Yield the same rows, unless two stray quotation marks may have made one cell of several.
 
     A text of two lines can look so by chance. It is believed if the file needs its quotation marks.
     """

@@ -14,7 +14,10 @@ MARKDOWN_RULE = re.compile(r"(?::?-{3,}:?)?")
 
 
 def head_of(rows: Iterable[Row]) -> list[Row]:
-    """The first rows, among which a header is sought. Each run of blank rows is kept as one."""
+    """Return the first rows, among which a header is sought.
+
+    Each run of blank rows is kept as one.
+    """
     head: list[Row] = []
     filled = 0
     for row in rows:
@@ -27,13 +30,16 @@ def head_of(rows: Iterable[Row]) -> list[Row]:
 
 
 def most(votes: Iterable[object]) -> bool:
-    """Whether more than half are true."""
+    """Return whether more than half are true."""
     counted = list(map(bool, votes))
     return sum(counted) > len(counted) / 2
 
 
 def find_header(head: Sequence[Row], source: Source, titled: bool = True) -> Row | None:
-    """The first row that can be the header. It may stand under a title only if ``titled``."""
+    """Return the first row that can be the header.
+
+    It may stand under a title only if ``titled``.
+    """
     if head and _is_numbered_header(head[0], head[1:], source):
         return head[0]
     header = None
@@ -48,7 +54,9 @@ def find_header(head: Sequence[Row], source: Source, titled: bool = True) -> Row
 
 
 def _is_numbered_header(row: Row, below: Sequence[Row], source: Source) -> bool:
-    """Whether the chosen number heads a column of texts, as when pandas numbers the columns."""
+    """Return whether the chosen number heads a column of texts, as when pandas numbers
+    the columns.
+    """
     if source.main.position is None or source.main.chosen not in row.cells:
         return False
     column = _column(below, row.cells.index(source.main.chosen))
@@ -75,7 +83,7 @@ def _is_header(row: Row, above: Sequence[Row], below: Sequence[Row], source: Sou
 
 
 def _follows_a_title(row: Row, above: Sequence[Row], below: Sequence[Row], is_plain: bool) -> bool:
-    """Whether what is above is set off by a blank row, is narrower, or is a few headings."""
+    """Return whether what is above is set off by a blank row, is narrower, or is a few headings."""
     if not below:
         return False
     if row.width > 1 and not most(len(other.cells) > 1 for other in below if other.filled):
@@ -102,7 +110,7 @@ def _is_narrower(title: Row, header: Row) -> bool:
 
 
 def _is_like_the_data(row: Row, below: Sequence[Row], source: Source) -> bool:
-    """Whether each cell beside the name is a number, or comes again in its column.
+    """Return whether each cell beside the name is a number, or comes again in its column.
 
     Above single words, the name is rather a category, and a phrase above phrases is a text.
     """
@@ -127,7 +135,7 @@ def _column(rows: Sequence[Row], index: int) -> list[str]:
 
 
 def records(rows: Iterable[Row], header: Row | None, source: Source) -> Iterator[Record]:
-    """The rows of data. Every other row is counted in the notes."""
+    """Return the rows of data. Every other row is counted in the notes."""
     return _without_header(rows, source) if header is None else _under(header, rows, source)
 
 

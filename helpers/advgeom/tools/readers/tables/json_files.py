@@ -14,7 +14,7 @@ LARGEST_JSON = 10**8  # bytes
 
 
 def read_json(source: Source) -> Iterator[Record]:
-    """The records of a JSON file. Outside JSON Lines, a record's line is its position."""
+    """Return the records of a JSON file. Outside JSON Lines, a record's line is its position."""
     if source.file.suffix not in LINES_SUFFIXES:
         with source.file.unpacked() as (_, file):
             file.seek(LARGEST_JSON)
@@ -85,7 +85,7 @@ def _is_header(row: list[Any], source: Source) -> bool:
 
 
 def _items(whole: Any, source: Source) -> list[Any]:
-    """The items of a JSON document, in whichever layout it has."""
+    """Return the items of a JSON document, in whichever layout it has."""
     if not isinstance(whole, dict):
         return whole if isinstance(whole, list) else [whole]
     source.main.refuse_pairs(whole)
@@ -121,7 +121,9 @@ def _items(whole: Any, source: Source) -> list[Any]:
 
 
 def _are_rows(objects: dict[str, dict[str, Any]], main: Column) -> bool:
-    """Whether this is pandas' layout "index". In its default layout, each object is a column."""
+    """Return whether this is pandas' layout "index". In its default layout, each object is a
+    column.
+    """
     inner_keys = [[name for name in row if not name.isdecimal()] for row in objects.values()]
     if all(map(str.isdecimal, objects)):
         return any(inner_keys)
@@ -129,7 +131,7 @@ def _are_rows(objects: dict[str, dict[str, Any]], main: Column) -> bool:
 
 
 def _is_paraphrases(whole: dict[str, Any], source: Source) -> bool:
-    """Whether this is ``{text: [paraphrases]}``, whose keys are texts and not names."""
+    """Return whether this is ``{text: [paraphrases]}``, whose keys are texts and not names."""
     lists = [value if isinstance(value, list) else [value] for value in whole.values()]
     if not whole or not _are(str | None, chain.from_iterable(lists)):
         return False

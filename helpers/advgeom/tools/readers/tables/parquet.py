@@ -11,7 +11,7 @@ BUFFER = 2**20  # bytes; without a buffer, pyarrow reads a whole group of rows a
 
 
 def read_parquet(source: Source) -> Iterator[Record]:
-    """The records of a Parquet file. A record's line is its position."""
+    """Yield the records of a Parquet file. A record's line is its position."""
     import pyarrow as pa  # slow to import, and no other form needs it
     from pyarrow.parquet import ParquetFile
 
@@ -57,7 +57,9 @@ def _records(file: Any, source: Source) -> Iterator[Record]:
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
-    """The name of each class number in each column, as Hugging Face's datasets records them."""
+    """Return the name of each class number in each column, as Hugging Face's datasets
+    records them.
+    """
     features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
     return {
         column: dict(enumerate(feature["names"]))

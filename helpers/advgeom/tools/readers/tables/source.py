@@ -64,7 +64,7 @@ class Source:
         self._first_lines.setdefault(kind, line)
 
     def select(self, records: Iterable[Record]) -> Iterator[tuple[int, Any, Any]]:
-        """Each record's line, and its values in the two columns."""
+        """Yield each record's line, and its values in the two columns."""
         names = None
         for record in records:
             # A table's rows share one list of names, but the objects of a JSON file may differ.
@@ -99,7 +99,7 @@ class Source:
         return main, other
 
     def describe(self) -> list[str]:
-        """What was read, skipped and ignored, as lines for the user."""
+        """Return what was read, skipped and ignored, as lines for the user."""
         parts = ["1 row" if self._rows == 1 else f"{self._rows:,} rows"]
         for column, found in self._used.items():
             used = f"{column.holds} from column {_listed(found)}"

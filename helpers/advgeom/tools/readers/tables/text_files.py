@@ -76,7 +76,7 @@ class TextFile:
 
     @contextmanager
     def unpacked(self) -> Iterator[tuple[str, Any]]:
-        """The name that the file has when it is unpacked, and a stream of its bytes."""
+        """Yield the name that the file has when it is unpacked, and a stream of its bytes."""
         suffix = self.path.suffix.lower()
         with self.path.open("rb") as file:
             try:
@@ -94,7 +94,7 @@ class TextFile:
 
     @contextmanager
     def text(self) -> Iterator[TextIO]:
-        """A stream of the text, in which every kind of line end is a line feed."""
+        """Yield a stream of the text, in which every kind of line end is a line feed."""
         try:
             with self.unpacked() as (_, file):
                 yield io.TextIOWrapper(file, self.encoding)
@@ -109,7 +109,7 @@ class TextFile:
             ) from error
 
     def lines(self) -> Iterator[str]:
-        """The lines. A NUL counts as text only if the file has UTF-8's byte-order mark."""
+        """Yield the lines. A NUL counts as text only if the file has UTF-8's byte-order mark."""
         is_marked = self.encoding == "utf-8-sig"
         with self.text() as text:
             for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), 1):

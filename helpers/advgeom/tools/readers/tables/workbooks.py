@@ -22,7 +22,7 @@ class Formula(str):
 
 
 def read_workbook(source: Source) -> Iterator[Record]:
-    """The records of the first sheet with a header, or else of the first that is not empty.
+    """Yield the records of the first sheet with a header, or else of the first that is not empty.
 
     Hidden sheets come last.
     """
@@ -81,7 +81,7 @@ def _open(file: BinaryIO, computed: bool) -> Any:
 
 
 def _rows(values: Any, formulas: Any) -> Iterator[Row]:
-    """The rows of a sheet, from its two views: as computed, and as typed."""
+    """Yield the rows of a sheet, from its two views: as computed, and as typed."""
     values.reset_dimensions()  # some programs record them wrongly
     formulas.reset_dimensions()
     with _damage_is_refused():
