@@ -33,7 +33,6 @@ sphinx:
       - book/part3/audit
       - book/part3/tolerant
       - book/part1/extensions
-      - book/part1/margins-in-practice
       - book/part1/soft-tokens
       - book/part2/detector
       - book/part2/accuracy
