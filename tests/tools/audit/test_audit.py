@@ -201,6 +201,7 @@ def test_paraphrases_add_a_cloud_in_each_of_their_forms(models, tmp_path):
         assert table.cloud_flip_budget.tolist() == pytest.approx(
             [expected, np.nan, np.nan], nan_ok=True
         )
+    assert table.note[0] == "1 of 3 paraphrases were blank or too long for the cloud."
 
 
 @pytest.mark.parametrize(

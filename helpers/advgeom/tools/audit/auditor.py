@@ -164,6 +164,10 @@ class Auditor:
             rows[0] |= budgets
             remarks |= lacking
         notes = list(remarks.values())
+        if self.geometry and (unused := sum(not self.geometry.reads(p) for p in paraphrases)):
+            notes.append(
+                f"{unused} of {len(paraphrases)} paraphrases were blank or too long for the cloud."
+            )
 
         if self.meaning and can_reword:
             edits = self._edits(text, start)

@@ -260,7 +260,7 @@ class Geometry:
 
         Nothing is measured unless our route gives the ``answer`` that the model itself gave.
         """
-        if not self._reads(text):
+        if not self.reads(text):
             return {}, TOO_LONG
         chart = self.charts.chart(text)
         if not self._agrees(chart, answer):
@@ -268,7 +268,7 @@ class Geometry:
         found = {"margin": self._margin(chart)}
         if self.soft_tokens:
             found["soft_token_flip_budget"] = self.soft_tokens.flip_budget(text)
-        if readable := list(filter(self._reads, paraphrases)):
+        if readable := list(filter(self.reads, paraphrases)):
             found["cloud_flip_budget"] = self._cloud_flip_budget(text, readable)
         if not is_english:
             return found, {}
@@ -278,7 +278,8 @@ class Geometry:
             return found, UNKNOWN_WORDS
         return found | self._flip_budget(chart), {}
 
-    def _reads(self, text: str) -> bool:
+    def reads(self, text: str) -> bool:
+        """Return whether both models read all of ``text``, as a chart needs."""
         return self.target.reads(text) and self.proxy.reads(text)
 
     def _agrees(self, chart: SwapChart, answer: Answer) -> bool:
